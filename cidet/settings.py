@@ -20,6 +20,9 @@ _PATH_SETTINGS = (
     "asv_scores",
     "audio",
     "runs",
+    "responses",
+    "study",
+    "compare",
 )
 _BOUNDS = {
     "above": operator.gt,

@@ -7,16 +7,27 @@ from cidet import __version__
 COMMANDS = {
     "train": "train a detector behind a simulator, then score the eval split",
     "evaluate": "score a checkpoint or published weights, or measure a score file",
+    "explain": "show which times and frequencies a detector relies on",
     "score": "give your own recordings a score and a verdict",
     "simulate": "write what an implant user would hear of your own recordings",
     "report": "turn a folder of runs into report.html, tables and figures",
     "dashboard": "add a ready-made workspace to your W&B project",
     "data": "download a corpus, or check that all its clips decode",
+    "study create": "draw a listening study's clips from a corpus",
+    "study serve": "run the survey for its participants",
+    "study export": "write the survey's answers as a trial table",
+    "study analyse": "turn a trial table into a page of tables and figures",
+    "study fit": "fit the signal-detection model to a trial table",
+    "study simulate": "let virtual listeners, each with an implant fitting, answer",
+    "study power": "work out how many listeners a study needs",
 }
 
 
 def main() -> None:
     command, *arguments = sys.argv[1:] or ["--help"]
+    if command == "study":
+        verb, *arguments = arguments or ["--help"]
+        command = verb if verb.startswith("-") else f"study {verb}"
     if command in COMMANDS:
         run_command(command, arguments)
     elif command == "--version":
@@ -37,7 +48,7 @@ def run_command(command: str, arguments: list[str] | None = None) -> None:
 
 
 def _usage() -> str:
-    lines = [f"  {name:10} {purpose}" for name, purpose in COMMANDS.items()]
+    lines = [f"  {name:15} {purpose}" for name, purpose in COMMANDS.items()]
     return "\n".join(
         [
             "Usage: cidet COMMAND [key=value ...] [-m]\n",

@@ -51,7 +51,7 @@ def launch(command: str, arguments: list[str]) -> None:
 def _run_jobs(command: str) -> bool:
     """Whether any failed."""
     try:
-        hydra.main(str(CONFIG_FOLDER), command, version_base="1.3")(_run_job)()
+        hydra.main(str(CONFIG_FOLDER), command.replace(" ", "_"), version_base="1.3")(_run_job)()
     except _JobFailedError as error:
         print(*error.args, file=sys.stderr)
         return True
@@ -82,7 +82,7 @@ def _run_job(config: DictConfig) -> None:
     command = str(context.job.config_name)
     try:
         job = Job.from_config(command, config, list(context.overrides.task))
-        importlib.import_module(f"cidet.cli.{command}").run(job)
+        importlib.import_module(f"cidet.cli.{command.replace('_', '.')}").run(job)
         return
     except (InputError, OSError, OmegaConfBaseException) as error:
         cause = f"Error: {error}"

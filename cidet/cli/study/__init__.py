@@ -1,0 +1,1 @@
+"""`cidet study`: one module for each verb."""

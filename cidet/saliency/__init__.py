@@ -1,0 +1,1 @@
+"""Which times and frequencies a detector relies on."""
