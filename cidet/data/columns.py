@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -50,27 +51,44 @@ def squeeze(word: str) -> str:
     return re.sub(r"[\s_-]", "", word).lower()
 
 
-def name_columns(header: Sequence[str], required: Collection[str]) -> list[str]:
-    """Give each known column its own name, whatever the header calls it; keep other names."""
-    names = list(header)
-    squeezed = [squeeze(name) for name in header]
+@dataclass(frozen=True)
+class TableForm:
+    """The columns that a kind of table must have, and the ways in which people spell them.
+
+    A header names the `required` columns, or else the file has one of the `headerless` column
+    lists. `synonyms` and the keys of `vocabularies` are squeezed.
+    """
+
+    required: Sequence[str]
+    headerless: Sequence[Sequence[str]]
+    synonyms: Mapping[str, Sequence[str]]
+    vocabularies: Mapping[str, Collection[str]]
+
+    def name_columns(self, header: Sequence[str]) -> list[str]:
+        """Give each known column its own name, whatever the header calls it; keep other names."""
+        names = list(header)
+        squeezed = [squeeze(name) for name in header]
+        taken = set(self.required)
+        for column in dict.fromkeys([*self.required, *self.synonyms]):
+            free = [name for name in self.synonyms.get(column, []) if name not in taken]
+            if used := next((name for name in [squeeze(column), *free] if name in squeezed), None):
+                taken.add(used)
+                names = [column if s == used else n for s, n in zip(squeezed, names, strict=True)]
+        return names
+
+    def is_plausible(self, column: str, field: str) -> bool:
+        """Whether one field could be a value of this column."""
+        if column in self.vocabularies:
+            return squeeze(field) in self.vocabularies[column]
+        if column == "score":
+            return NUMBER.fullmatch(field) is not None
+        return not field.endswith((",", ";")) and (bool(field) or column not in self.required)
+
+
+def corpus_form(required: Sequence[str], headerless: Sequence[Sequence[str]]) -> TableForm:
+    """The form of a protocol, a list of clips or a score file."""
     synonyms = _SYNONYMS | (_CLIP_SYNONYMS if "path" in required else {})
-    taken = set(required)
-    for column in dict.fromkeys([*required, *synonyms]):
-        free = [name for name in synonyms.get(column, []) if name not in taken]
-        if used := next((name for name in [column, *free] if name in squeezed), None):
-            taken.add(used)
-            names = [column if s == used else name for s, name in zip(squeezed, names, strict=True)]
-    return names
-
-
-def is_plausible(column: str, field: str) -> bool:
-    """Whether one field could be a value of this column."""
-    if column == "score":
-        return NUMBER.fullmatch(field) is not None
-    if column in VOCABULARIES:
-        return squeeze(field) in VOCABULARIES[column]
-    return not field.endswith((",", ";"))
+    return TableForm(required, headerless, synonyms, VOCABULARIES)
 
 
 def describe_rows(path: Path, values: pd.Series, problem: str) -> str:
@@ -89,6 +107,7 @@ def refuse_rows(path: Path, values: pd.Series, problem: str) -> None:
 
 
 def parse_words(path: Path, fields: pd.Series, vocabulary: Mapping[str, str]) -> pd.Series:
+    """The meaning of each field. The vocabulary's keys are squeezed."""
     codes, spellings = fields.factorize()
     meanings = pd.Series([vocabulary.get(squeeze(spelling)) for spelling in spellings])
     expected = " or ".join(dict.fromkeys(vocabulary.values()))
@@ -98,23 +117,26 @@ def parse_words(path: Path, fields: pd.Series, vocabulary: Mapping[str, str]) ->
     return meanings.take(codes).set_axis(fields.index)
 
 
-def parse_scores(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
-    """Read finite float64 scores exactly, with decimal points or with decimal commas."""
+def parse_numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
+    """Read finite float64 numbers exactly, with decimal points or with decimal commas."""
     characters = "".join(fields.to_numpy())
     decimals = fields
     if "," in characters:
         with_comma = fields[fields.str.contains(",", regex=False)]
         if "." in characters:
-            refuse_rows(path, with_comma, "the score has a comma, but others have a decimal point")
+            problem = f"the {fields.name} has a comma, but others have a decimal point"
+            refuse_rows(path, with_comma, problem)
         if delimiter != ";" and with_comma.str.fullmatch(_THOUSANDS).all():
             refuse_rows(path, with_comma, "the comma may mark thousands; write a decimal point")
         decimals = fields.str.replace(",", ".", regex=False)
     try:
         # Python's float() rounds correctly, which pd.to_numeric does not, but it accepts 1_0.
-        scores = decimals.to_numpy(dtype=object).astype(np.float64)
-        if "_" not in characters and np.isfinite(scores).all():
-            return pd.Series(scores, index=fields.index)
+        numbers = decimals.to_numpy(dtype=object).astype(np.float64)
+        if "_" not in characters and np.isfinite(numbers).all():
+            return pd.Series(numbers, index=fields.index, name=fields.name)
     except ValueError:
         pass
     finite = decimals.map(lambda text: bool(NUMBER.fullmatch(text) and np.isfinite(float(text))))
-    raise InputError(describe_rows(path, fields[~finite], "the score is not a finite number"))
+    raise InputError(
+        describe_rows(path, fields[~finite], f"the {fields.name} is not a finite number")
+    )

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cidet.data.columns import ABSENT, LABELS, NUMBER, is_plausible, name_columns, squeeze
+from cidet.data.columns import ABSENT, LABELS, NUMBER, TableForm, squeeze
 from cidet.errors import InputError
 
 log = logging.getLogger(__name__)
 
 # None stands for any run of blanks. Where two delimiters fit equally well, the earlier wins.
-_DELIMITERS = ("\t", ";", None, ",")
+DELIMITERS = ("\t", ";", None, ",")
 _N_SAMPLE_LINES = 50
 
 NumberedRow = tuple[int, list[str]]
@@ -25,12 +25,12 @@ class Layout:
     columns: Sequence[str]
     header_line: int | None
 
-    def fits(self, fields: Sequence[str]) -> bool:
+    def fits(self, form: TableForm, fields: Sequence[str]) -> bool:
         width = len(self.columns)
         return (
             len(fields) >= width
             and not any(fields[width:])
-            and all(map(is_plausible, self.columns, fields))
+            and all(map(form.is_plausible, self.columns, fields))
         )
 
 
@@ -52,7 +52,7 @@ def split_rows(lines: Iterable[str], delimiter: str | None, strict: bool) -> Ite
 
 
 def find_layout(
-    path: Path, lines: Sequence[str], required: Sequence[str], headerless: Sequence[Sequence[str]]
+    path: Path, lines: Sequence[str], form: TableForm, delimiters: Sequence[str | None]
 ) -> tuple[Layout, int]:
     """The layout that most of the first lines fit, and the line at which rows may begin."""
     first_line = next((n for n, line in enumerate(lines, 1) if line.strip()), None)
@@ -60,16 +60,18 @@ def find_layout(
         raise InputError(f"{path} is empty.")
     sample = lines[: first_line + _N_SAMPLE_LINES]
 
-    candidates = []
-    for delimiter in _DELIMITERS:
+    candidates, headers = [], []
+    for delimiter in delimiters:
         rows = list(split_rows(sample, delimiter, strict=False))
-        layouts = [Layout(delimiter, columns, None) for columns in headerless]
+        layouts = [Layout(delimiter, columns, None) for columns in form.headerless]
         for number, fields in rows:
-            columns = name_columns(fields, required)
-            if set(required) <= set(columns):
+            columns = form.name_columns(fields)
+            missing = [name for name in form.required if name not in columns]
+            headers.append((len(missing), number, missing, fields))
+            if not missing:
                 layouts = [Layout(delimiter, columns, number)]
                 break
-        candidates += [(each, [row for row in rows if each.fits(row[1])]) for each in layouts]
+        candidates += [(each, [row for row in rows if each.fits(form, row[1])]) for each in layouts]
     # A header is believed over a guess, unless it is a title that no row bears out.
     layout, fitting = max(
         candidates,
@@ -77,8 +79,14 @@ def find_layout(
         default=(None, []),
     )
     if layout is None or not (fitting or layout.header_line):
-        forms = [f"the columns '{' '.join(columns)}'" for columns in headerless]
-        forms.append(f"a header that names {', '.join(required)}")
+        n_missing, number, missing, fields = min(headers, default=(len(form.required), 0, [], []))
+        if n_missing < len(form.required) and not form.headerless:
+            raise InputError(
+                f"{path}, line {number}: the header has no column {' or '.join(missing)}. "
+                f"It needs {', '.join(form.required)}; found {', '.join(fields):.200}."
+            )
+        forms = [f"the columns '{' '.join(columns)}'" for columns in form.headerless]
+        forms.append(f"a header that names {', '.join(form.required)}")
         found = lines[first_line - 1].strip()
         raise InputError(
             f"{path}, line {first_line}: expected {', or '.join(forms)}; found {found!r:.120}."

@@ -1,16 +1,22 @@
-"""The one reader beneath protocols, keys and score files."""
+"""The one reader beneath protocols, keys, score files and response sheets."""
 
 import csv
-import gzip
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cidet.data.columns import VOCABULARIES, parse_scores, parse_words, refuse_rows
-from cidet.data.table_layout import Layout, find_layout, split_rows
+from cidet.data.columns import (
+    VOCABULARIES,
+    TableForm,
+    corpus_form,
+    parse_numbers,
+    parse_words,
+    refuse_rows,
+)
+from cidet.data.table_layout import DELIMITERS, Layout, find_layout, split_rows
+from cidet.data.table_lines import read_lines
 from cidet.errors import InputError
 from cidet.spreadsheets import without_guards
 
@@ -20,46 +26,56 @@ _BLOCK_CELLS = 10_000
 def read_text_table(
     path: Path, required: Sequence[str], headerless: Sequence[Sequence[str]] = ()
 ) -> pd.DataFrame:
-    """Read a table into a frame indexed by line number.
+    """Read a table of clips or scores into a frame indexed by line number.
 
     The file has a header that names the `required` columns, or else one of the `headerless`
     column lists. Every column is text, except that `score` is float64. `label` and `key` get
     their standard spelling, and `utterance` is checked to be unique.
     """
-    lines = _read_lines(path)
-    try:
-        layout, first_line = find_layout(path, lines, required, headerless)
-        table = _read_rows(path, lines, layout, first_line)
-    except csv.Error as error:
-        raise InputError(f"{path}, {error}.") from error
-
-    for column in required:
-        blank_lines = table.index[table[column].isin([""])]
-        blank = pd.Series([lines[n - 1].strip() for n in blank_lines], index=blank_lines)
-        refuse_rows(path, blank, f"the {column} is missing")
-    if layout.header_line and any("'" in line for line in lines):
-        table = without_guards(table)
+    table, delimiter = read_fields(path, corpus_form(required, headerless))
+    refuse_blanks(path, table, required)
     for column in {*required, "label"} & set(VOCABULARIES) & set(table.columns):
         table[column] = parse_words(path, table[column], VOCABULARIES[column])
     if "score" in required:
-        table["score"] = parse_scores(path, table["score"], layout.delimiter)
+        table["score"] = parse_numbers(path, table["score"], delimiter)
     if "utterance" in required:
         ids = table["utterance"]
         refuse_rows(path, ids[ids.duplicated()], "a duplicate of an earlier utterance")
     return table
 
 
-def _read_lines(path: Path) -> list[str]:
-    open_text = gzip.open if path.suffix.lower() == ".gz" else open
+def read_fields(path: Path, form: TableForm) -> tuple[pd.DataFrame, str | None]:
+    """Every field as text, indexed by line number, and the delimiter between them."""
     try:
-        with open_text(path, "rt", encoding="utf-8-sig") as file:
-            return file.readlines()
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read: {error}.") from error
+        lines, layout, first_line = _only_table(path, form)
+        table = _read_rows(path, lines, layout, first_line)
+    except csv.Error as error:
+        raise InputError(f"{path}, {error}.") from error
+    if layout.header_line and any("'" in line for line in lines):
+        table = without_guards(table)
+    return table, layout.delimiter
+
+
+def refuse_blanks(path: Path, table: pd.DataFrame, columns: Sequence[str]) -> None:
+    for column in columns:
+        blank = table[table[column].isin([""])]
+        rows = [" ".join(filter(None, map(str, row))) for row in blank.to_numpy()]
+        refuse_rows(path, pd.Series(rows, index=blank.index), f"the {column} is missing")
+
+
+def _only_table(path: Path, form: TableForm) -> tuple[list[str], Layout, int]:
+    """The lines and layout of the one sheet that has this form. Others may hold notes."""
+    tables, errors = {}, []
+    for name, lines in read_lines(path).items():
+        try:
+            tables[name] = (lines, *find_layout(path, lines, form, ["\t"] if name else DELIMITERS))
+        except InputError as error:
+            errors.append(error)
+    if len(tables) > 1:
+        raise InputError(f"{path} has several such tables: {', '.join(tables)}. Join their sheets.")
+    if not tables:
+        raise errors[0] if errors else InputError(f"{path} is empty.")
+    return tables.popitem()[1]
 
 
 def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int) -> pd.DataFrame:

@@ -1,0 +1,128 @@
+"""The columns of the trial table: their names, and how each one's text becomes values."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cidet.data.columns import (
+    ABSENT,
+    LABELS,
+    NUMBER,
+    TableForm,
+    parse_numbers,
+    parse_words,
+    refuse_rows,
+    squeeze,
+)
+from cidet.data.manifest import standard_family
+
+REQUIRED = ["listener", "group", "stimulus", "truth", "response"]
+REAL_FAKE, SAME_DIFFERENT = "real_fake", "same_different"
+
+FLAGS = ["finished", "eligible", "attention_passed", "simulated"]
+_LISTENER_CATEGORIES = ["simulator", "gender", "education", "hearing_loss", "device"]
+_LISTENER_NUMBERS = ["years_implanted", "daily_hours", "channels", "spread", "insertion_shift_mm"]
+LISTENER_COLUMNS = ["group", *FLAGS, "age", *_LISTENER_CATEGORIES, *_LISTENER_NUMBERS]
+_NUMBERS = ["confidence", "rating", "plays", "time_s", "position", *_LISTENER_NUMBERS]
+_COUNTS = {"confidence": (1, 5), "plays": (0, np.inf), "position": (0, np.inf)}
+_TEXT = ["listener", "stimulus", "task", "reason", "speaker"]
+
+# Spellings are squeezed: lower case, without spaces, hyphens or underscores.
+SYNONYMS: dict[str, list[str]] = {
+    name: [] for name in [*LISTENER_COLUMNS, *_NUMBERS, *_TEXT, "trial_kind", "attack", "family"]
+} | {
+    "listener": ["listenerid", "participant", "participantid", "subject", "subjectid"],
+    "stimulus": ["stimulusid", "utterance", "utteranceid", "clip", "clipid", "item"],
+    "truth": ["groundtruth", "label"],
+    "response": ["answer", "decision"],
+}
+YES_NO = {
+    **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "t"], "yes"),
+    **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", "f"], "no"),
+}
+# T and F are left out, because F could also mean fake.
+ANSWERS = {
+    **{
+        word: "1" if yes == "yes" else "0" for word, yes in YES_NO.items() if word not in ("t", "f")
+    },
+    **{word: "real" if label == "bonafide" else "fake" for word, label in LABELS.items()},
+    **{"human": "real", "deepfake": "fake", "synthetic": "fake"},
+    **dict.fromkeys(["same", "samespeaker"], "same"),
+    **dict.fromkeys(["different", "differentspeaker", "differentspeakers"], "different"),
+    **{"target": "1", "nontarget": "0"},
+}
+TARGETS = ["1", "real", "same"]
+KIND_OF_ANSWER = {
+    **dict.fromkeys(["real", "fake"], REAL_FAKE),
+    **dict.fromkeys(["same", "different"], SAME_DIFFERENT),
+}
+FORM = TableForm(REQUIRED, (), SYNONYMS, {"truth": ANSWERS, "response": ANSWERS})
+
+_KINDS = {squeeze(kind): kind for kind in (REAL_FAKE, SAME_DIFFERENT)} | {
+    "real/fake": REAL_FAKE,
+    "same/different": SAME_DIFFERENT,
+}
+_NO_NUMBER = ["", ABSENT, "NA", "N/A", "n/a", "na", "NaN", "nan", "#N/A", "NULL", "null", "None"]
+_NO_ATTACK = {"", "na", "n/a", "none", "a00", "human", "real", "bonafide", "genuine"}
+_ID_NAME = re.compile(r"(?i:(^|[\s_-])p?id)$|[a-z]I[dD]$")
+_ZERO_PADDED = re.compile(r"0\d")
+
+
+def parse_column(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
+    """The values of any column but `truth` and `response`."""
+    name = str(fields.name)
+    if name in _TEXT or _ID_NAME.search(name):
+        return fields
+    if name == "trial_kind":
+        return parse_words(path, fields, _KINDS)
+    if name in FLAGS:
+        return parse_words(path, fields[fields != ""], YES_NO).reindex(fields.index, fill_value="")
+    if name in ("attack", "family"):
+        names = {field: _attack_name(name, field) for field in fields.unique()}
+        return _in_one_case(fields.map(names))
+    if name in ("group", *_LISTENER_CATEGORIES):
+        return _in_one_case(fields)
+    if name in _NUMBERS or _holds_numbers(fields):
+        return _numbers(path, fields, delimiter)
+    return fields
+
+
+def _attack_name(column: str, field: str) -> str:
+    if squeeze(field) in _NO_ATTACK:
+        return ABSENT
+    return standard_family(field) if column == "family" else field
+
+
+def _in_one_case(fields: pd.Series) -> pd.Series:
+    """Give CI and ci the commoner spelling, so that they are not counted as two groups."""
+    spellings = fields.value_counts().index
+    commonest = {spelling.casefold(): spelling for spelling in reversed(spellings)}
+    if len(commonest) == len(spellings):
+        return fields
+    return fields.map({spelling: commonest[spelling.casefold()] for spelling in spellings})
+
+
+def _holds_numbers(fields: pd.Series) -> bool:
+    """Whether every filled cell is a number. 007 is a code, and so is what float64 would round."""
+    filled = set(fields.unique()).difference(_NO_NUMBER)
+    return bool(filled) and all(
+        NUMBER.fullmatch(cell)
+        and not _ZERO_PADDED.match(cell)
+        and not (cell.isdigit() and len(cell) > 15)
+        for cell in filled
+    )
+
+
+def _numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
+    """Floats with NaN for blanks, or integers where every cell holds one."""
+    numbers = parse_numbers(path, fields[~fields.isin(_NO_NUMBER)], delimiter)
+    whole = numbers == numbers.round()
+    if limits := _COUNTS.get(str(fields.name)):
+        span = "of 0 or more" if np.isinf(limits[1]) else "from {} to {}".format(*limits)
+        wrong = numbers.index[~(whole & numbers.between(*limits))]
+        refuse_rows(path, fields[wrong], f"the {fields.name} is not a whole number {span}")
+    if len(numbers) == len(fields) and whole.all() and (numbers.abs() < 2**53).all():
+        return numbers.astype(np.int64)
+    return numbers.reindex(fields.index)

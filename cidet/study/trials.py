@@ -1,0 +1,180 @@
+"""The trial table: one row per answer, whichever survey tool or simulation it comes from."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cidet.data.columns import ABSENT, describe_rows, parse_words, refuse_rows, squeeze
+from cidet.data.text_table import read_fields, refuse_blanks
+from cidet.errors import InputError
+from cidet.spreadsheets import write_csv
+from cidet.study.coder_sheets import read_coder_sheet
+from cidet.study.trial_columns import (
+    ANSWERS,
+    FLAGS,
+    FORM,
+    KIND_OF_ANSWER,
+    LISTENER_COLUMNS,
+    REAL_FAKE,
+    REQUIRED,
+    TARGETS,
+    parse_column,
+)
+
+__all__ = ["included", "is_simulated", "read_coder_sheet", "read_trials", "write_trials"]
+
+log = logging.getLogger(__name__)
+
+_ANSWER_COLUMNS = ["truth", "response"]
+# Qualtrics puts the questions' wording and their import ids under the names.
+_MAX_EXTRA_HEADER_ROWS = 2
+_EXCLUSIONS = {
+    "eligible": "ineligible",
+    "finished": "unfinished",
+    "attention_passed": "failed an attention check",
+}
+_CONVENTION = "In truth and response, 1 means real speech or the same speaker"
+
+
+def read_trials(path: Path) -> pd.DataFrame:
+    """Read and check a response sheet. `truth` and `response` are 1 for the target, else 0.
+
+    `trial_kind` is always there; other optional columns only if the file has them. A blank is NaN
+    among numbers and "" in text.
+    """
+    path = Path(path)
+    fields, delimiter = read_fields(path, FORM)
+    fields = _without_extra_headers(path, fields)
+    refuse_blanks(path, fields, REQUIRED)
+    words = pd.DataFrame(
+        {name: parse_words(path, fields[name], ANSWERS) for name in _ANSWER_COLUMNS}
+    )
+    table = pd.DataFrame(
+        {
+            name: words[name].isin(TARGETS).astype(np.int64)
+            if name in words
+            else parse_column(path, fields[name], delimiter)
+            for name in dict.fromkeys([*REQUIRED, *fields])
+        }
+    )
+    table["trial_kind"] = _trial_kinds(path, table, words)
+    for name in table.columns.intersection(LISTENER_COLUMNS):
+        table[name] = _one_value_each(path, table, "listener", name)
+    for name in table.columns.intersection(FLAGS):
+        refuse_rows(path, table["listener"][table[name] == ""], f"{name} is blank for the listener")
+        table[name] = table[name] == "yes"
+    _check_stimuli(path, table)
+    _check_coding(path, table, words)
+    if "position" in table:
+        repeated = (
+            table.duplicated(["listener", "stimulus", "position"]) & table["position"].notna()
+        )
+        problem = "an earlier answer has the same listener, stimulus and position"
+        refuse_rows(path, table["listener"][repeated], problem)
+    return table.reset_index(drop=True)
+
+
+def write_trials(path: Path, table: pd.DataFrame) -> None:
+    """Write CSV atomically, in such a way that free text stays text in a spreadsheet."""
+    if missing := [name for name in REQUIRED if name not in table]:
+        raise InputError(f"{path} was not written: it has no column {' or '.join(missing)}.")
+    if not table[_ANSWER_COLUMNS].isin([0, 1]).all(axis=None):
+        raise InputError(f"{path} was not written: truth and response must be 0 or 1.")
+    table = table[list(dict.fromkeys([*REQUIRED, *table]))]
+    write_csv(Path(path), table.astype(dict.fromkeys(_ANSWER_COLUMNS, np.int64)))
+
+
+def included(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The trials that count, and a row per listener left out: listener, group, reason, n_trials.
+
+    The reason is the first that applies of ineligible, unfinished and failed an attention check.
+    """
+    reasons = pd.Series("", index=table.index)
+    for flag, reason in reversed(_EXCLUSIONS.items()):
+        if flag in table:
+            reasons = reasons.where(table[flag].astype(bool), reason)
+    dropped = table[["listener", "group"]].assign(reason=reasons)[reasons != ""]
+    exclusions = dropped.groupby(list(dropped), sort=False).size().reset_index(name="n_trials")
+    if len(dropped) == len(table):
+        counts = ", ".join(f"{n} {why}" for why, n in exclusions["reason"].value_counts().items())
+        raise InputError(f"No listener is left after the exclusions: {counts or 'there are none'}.")
+    return table[reasons == ""].reset_index(drop=True), exclusions
+
+
+def is_simulated(table: pd.DataFrame) -> bool:
+    """Whether any row comes from a virtual listener."""
+    return "simulated" in table and bool(table["simulated"].any())
+
+
+def _without_extra_headers(path: Path, fields: pd.DataFrame) -> pd.DataFrame:
+    """Drop leading rows that hold no answer, and no listener or stimulus that occurs again."""
+    for _ in range(min(_MAX_EXTRA_HEADER_ROWS, len(fields) - 1)):
+        first, rest = fields.iloc[0], fields.iloc[1:]
+        if any(squeeze(first[name]) in ANSWERS for name in _ANSWER_COLUMNS) or any(
+            rest[name].isin([first[name]]).any() for name in ("listener", "stimulus")
+        ):
+            break
+        log.warning("%s, line %d: skipped as part of the header.", path, first.name)
+        fields = rest
+    return fields
+
+
+def _trial_kinds(path: Path, table: pd.DataFrame, words: pd.DataFrame) -> pd.Series:
+    """The kind that each row's words or its own column give, else that of the other rows."""
+    kinds = table.get("trial_kind", pd.Series(None, index=table.index, dtype=object))
+    for name in _ANSWER_COLUMNS:
+        worded = words[name][words[name].isin(KIND_OF_ANSWER)]
+        implied = worded.map(KIND_OF_ANSWER)
+        kinds = kinds.fillna(implied)
+        problem = f"the {name} belongs to the other kind of trial (real/fake or same/different)"
+        refuse_rows(path, worded[implied != kinds[worded.index]], problem)
+    known = kinds.dropna().unique()
+    if len(known) > 1:
+        refuse_rows(
+            path, words["truth"][kinds.isna()], "the truth could be of either kind of trial"
+        )
+    return kinds.fillna(known[0] if len(known) else REAL_FAKE).astype(str)
+
+
+def _one_value_each(path: Path, table: pd.DataFrame, owner: str, name: str) -> pd.Series:
+    """Each owner's one value on all its rows. Sheets often fill only a listener's first row."""
+    values = table[name]
+    filled = values.notna() & ~values.isin([""])
+    firsts = table[filled].drop_duplicates(owner).set_index(owner)[name]
+    expected = table[owner].map(firsts)
+    if len(differing := table[filled & (values != expected)]):
+        changes = [
+            f"{who}: {firsts[who]}, then {value}"
+            for who, value in zip(differing[owner], differing[name], strict=True)
+        ]
+        problem = f"the {name} differs from that on an earlier row of the same {owner}"
+        raise InputError(describe_rows(path, pd.Series(changes, index=differing.index), problem))
+    return values if filled.all() or firsts.empty else values.mask(expected.notna(), expected)
+
+
+def _check_stimuli(path: Path, table: pd.DataFrame) -> None:
+    for name in table.columns.intersection(["truth", "trial_kind", "attack", "family"]):
+        _one_value_each(path, table, "stimulus", name)
+
+
+def _check_coding(path: Path, table: pd.DataFrame, words: pd.DataFrame) -> None:
+    """Catch sheets in which 1 means fake, wherever the sheet itself gives that away."""
+    real = (table["truth"] == 1) & (table["trial_kind"] == REAL_FAKE)
+    for name in table.columns.intersection(["attack", "family"]):
+        if len(attacks := table[name][real & (table[name] != ABSENT)]):
+            problem = describe_rows(path, attacks, f"the truth is real, but the {name} is named")
+            raise InputError(f"{problem} {_CONVENTION}, whose {name} is '{ABSENT}' or blank.")
+    accepted = table.groupby("truth")["response"].mean()
+    if len(accepted) < 2 or accepted[1] >= accepted[0]:
+        return
+    worded = words.isin(KIND_OF_ANSWER).all()
+    problem = (
+        f"{path}: the answers are worse than chance ({accepted[1]:.0%} of targets and "
+        f"{accepted[0]:.0%} of non-targets are accepted). {_CONVENTION}"
+    )
+    if worded.any() and not worded.all():
+        raise InputError(f"{problem}. Write the {worded.idxmin()} in words too, to settle it.")
+    if not worded.any():
+        log.warning("%s: check that both columns follow this.", problem)
