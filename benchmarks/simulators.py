@@ -1,55 +1,40 @@
-"""Milliseconds per clip of each simulator on one core, beside its peer in the same run.
-
-    python -m benchmarks.simulators --gmt PATH
-
-PATH is a checkout of jabeim/AB-Generic-Python-Toolbox, which needs `pip install h5py nnresample`.
-It runs its own demo with plotting and validation switched off, on audio that is already at
-17,400 Hz; cidet's times include resampling. The input is speech from the demo corpus.
+"""Time per clip of speech, on one thread. GMT's peer is the toolbox's Python port, which is spared
+the resampling. MVC's is the same vocoder in float64 SciPy. Neither peer has batches.
 """
 
-import argparse
 import importlib
-import statistics
 import sys
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.signal
-import torch
-from threadpoolctl import threadpool_limits
 
 from benchmarks import scipy_vocoder
-from cidet.data import load_manifest, read_audio
-from cidet.transforms import GMT, MVC, Simulator
+from benchmarks.harness import Bench
+from benchmarks.inputs import speech
+from benchmarks.table import Row
+from benchmarks.timing import Step
 
-RATE_HZ = 16000
-# (clips, seconds each)
-SIZES = [(32, 4.0), (1, 4.0), (32, 1.0), (2, 40.0)]
-
-Peer = Callable[[np.ndarray], Callable[[], object]]
-
-
-def speech(clips: int, seconds: float) -> torch.Tensor:
-    paths = load_manifest("demo", "train").trials["path"][:120]
-    stream = np.concatenate([read_audio(path) for path in paths])
-    return torch.tensor(np.resize(stream, (clips, round(seconds * RATE_HZ))))
+SIZES = [(32, 4.0), (1, 1.0), (2, 20.0)]  # clips, and seconds each
+_MOST_BACKWARD_COST = 3  # forward passes
 
 
-def median_ms(work: Callable[[], object], least_s: float = 1.5) -> float:
-    work()  # compiles, or loads from the cache
-    durations_s: list[float] = []
-    while len(durations_s) < 2 or sum(durations_s) < least_s:
-        start = time.perf_counter()
-        work()
-        durations_s.append(time.perf_counter() - start)
-    return 1000 * statistics.median(durations_s)
+def simulator_step(name: str, clips: int, seconds: float, backward: bool = False) -> Step:
+    import torch  # here, so that it is no part of the peers' memory
+
+    from cidet.transforms import build_simulator
+
+    simulator = build_simulator({"name": name}, 16000)
+    waveform = torch.from_numpy(speech(clips, seconds))
+    if backward:
+        return lambda: simulator(waveform.detach().requires_grad_()).square().sum().backward()
+    return lambda: simulator(waveform)
 
 
-def gmt_port(checkout: Path) -> Peer:
+def port_step(checkout: Path, seconds: float) -> Step:
+    """Its own demo, with plotting and validation switched off."""
     sys.path.insert(0, str(checkout))
     demo: Any = importlib.import_module("GpyT.Demo.proceduralDemo")
     draw = demo.f120ElectrodogramFunc
@@ -57,53 +42,29 @@ def gmt_port(checkout: Path) -> Peer:
         settings | {"enablePlot": False}, words
     )
     demo.validateOutputFunc = lambda *_: False
-
-    def prepare(clip: np.ndarray) -> Callable[[], object]:
-        resampled = scipy.signal.resample_poly(clip, 87, 80)[None]
-        demo.readWavFunc = lambda _: (resampled, "speech")
-        return demo.demo4_procedural
-
-    return prepare
+    resampled = scipy.signal.resample_poly(speech(1, seconds).astype(float), 87, 80, axis=1)
+    demo.readWavFunc = lambda _: (resampled, "speech")
+    return demo.demo4_procedural
 
 
-def scipy_mvc(clip: np.ndarray) -> Callable[[], object]:
-    rng = np.random.default_rng(0)
+def scipy_step(seconds: float) -> Step:
+    clip, rng = speech(1, seconds)[0].astype(float), np.random.default_rng(0)
     return lambda: scipy_vocoder.mvc(clip, rng.uniform(-1, 1, (5, len(clip))))
 
 
-def forward_and_backward(simulator: Simulator, clips: torch.Tensor) -> None:
-    simulator(clips.detach().requires_grad_()).square().sum().backward()
-
-
-def print_rows(simulator: Simulator, peer: Peer | None) -> None:
-    peer_ms: dict[float, float] = {}
-    for count, seconds in SIZES:
-        clips = speech(count, seconds)
-        forward_ms = median_ms(partial(simulator, clips)) / count
-        both_ms = median_ms(partial(forward_and_backward, simulator, clips)) / count
-        comparison = "  no checkout at --gmt"
-        if peer is not None:  # neither peer has batches
-            if seconds not in peer_ms:
-                peer_ms[seconds] = median_ms(peer(clips[0].double().numpy()))
-            comparison = f"{peer_ms[seconds]:10.1f}{peer_ms[seconds] / forward_ms:8.1f}x"
-        label = f"{type(simulator).__name__}, {count} x {seconds:g} s"
-        print(f"{label:18}{forward_ms:9.2f}{both_ms - forward_ms:10.2f}{comparison}", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--gmt", type=Path, help="a checkout of the toolbox's Python port")
-    checkout = parser.parse_args().gmt
-    port = gmt_port(checkout) if checkout and (checkout / "GpyT").is_dir() else None
-
-    torch.set_num_threads(1)
-    print(f"{'ms per clip':18}{'forward':>9}{'backward':>10}{'peer':>10}{'ratio':>9}")
-    with threadpool_limits(1):
-        print_rows(GMT(), port)
-        print_rows(MVC(), scipy_mvc)
-
-
-if __name__ == "__main__":
-    main()
+def rows(bench: Bench) -> Iterator[Row]:
+    sizes = bench.size(SIZES, [(2, 0.5)])
+    for name in ("gmt", "mvc"):
+        for clips, seconds in sizes:
+            label = f"{clips} x {seconds:g} s"
+            forward = bench.call(simulator_step, name, clips, seconds, threads=1).per(clips)
+            if name == "gmt":
+                port = bench.original("gmt", port_step, seconds, threads=1)
+                yield Row(f"GMT forward, {label}", forward, "Python port", port, 200)
+            else:
+                plain = bench.call(scipy_step, seconds, threads=1)
+                yield Row(f"MVC forward, {label}", forward, "SciPy", plain, 5)
+            if (clips, seconds) == sizes[0]:
+                both = bench.call(simulator_step, name, clips, seconds, True, threads=1).per(clips)
+                work = f"{name.upper()} forward and backward, {label}"
+                yield Row(work, both, "its own forward", forward, 1 / (1 + _MOST_BACKWARD_COST))

@@ -1,0 +1,109 @@
+"""What each section is handed: the originals, a scratch folder and ways to measure."""
+
+import argparse
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from benchmarks.timing import Result, Step, in_fresh_process, time_call, time_command
+
+T = TypeVar("T")
+
+CIDET = (sys.executable, "-m", "cidet")
+_TIMED_SPAN_S = 1.5
+
+
+class Original(NamedTuple):
+    what: str
+    landmark: str  # a file that a checkout must hold
+
+
+ORIGINALS = {
+    "gmt": Original(
+        "jabeim/AB-Generic-Python-Toolbox, which needs h5py and nnresample",
+        "GpyT/Demo/proceduralDemo.py",
+    ),
+    "aasist": Original("clovaai/aasist", "models/AASIST.py"),
+    "air": Original("yzyouzhang/AIR-ASVspoof", "resnet.py"),
+    "asvspoof2021": Original(
+        "asvspoof-challenge/2021, for RawNet2 and the scorer", "LA/Baseline-RawNet2/model.py"
+    ),
+    "asvspoof5": Original(
+        "asvspoof-challenge/asvspoof5", "evaluation-package/calculate_modules.py"
+    ),
+    "btse": Original(
+        "josebeo2016/BTS-Encoder-ASVspoof", "asvspoof2021/LA/Baseline-RawNet2-bio/model.py"
+    ),
+    "fastaudio": Original("magnumresearchgroup/Fastaudio", "models/custom_model.py"),
+    "speechbrain": Original(
+        "a folder with speechbrain 0.5.7, hyperpyyaml, ruamel.yaml and sentencepiece, from "
+        "pip install --no-deps --target",
+        "speechbrain/__init__.py",
+    ),
+}
+
+
+def add_originals(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+
+        def checkout(text: str, landmark: str = ORIGINALS[name].landmark) -> Path:
+            if not Path(text, landmark).is_file():
+                raise argparse.ArgumentTypeError(f"{text} holds no {landmark}")
+            return Path(text).absolute()
+
+        parser.add_argument(f"--{name}", type=checkout, metavar="PATH", help=ORIGINALS[name].what)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Every measurement has a process of its own, and one that fails loses no other."""
+
+    checkouts: Mapping[str, Path | None]
+    scratch: Path  # deleted after the run
+    quick: bool = False
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self.quick else full
+
+    def call(
+        self,
+        make_step: Callable[..., Step],
+        *arguments: Any,
+        threads: int | None = None,
+        warm_up: bool = True,
+    ) -> Result:
+        """Time the step that `make_step(*arguments)` returns. All of these must be picklable.
+
+        Without a warm-up it runs exactly once, which suits slow steps that compile nothing.
+        """
+        least_s = self.size(_TIMED_SPAN_S, 0) if warm_up else None
+        return _measured(time_call, make_step, arguments, least_s, threads=threads)
+
+    def original(
+        self, names: str, make_step: Callable[..., Step], *arguments: Any, **options: Any
+    ) -> Result:
+        """`call`, with the checkouts of the space-separated `names` as the first arguments."""
+        if absent := [f"--{name}" for name in names.split() if not self.checkouts.get(name)]:
+            return Result(remark=f"no checkout at {' and '.join(absent)}")
+        checkouts = [self.checkouts[name] for name in names.split()]
+        return self.call(make_step, *checkouts, *arguments, **options)
+
+    def command(self, *command: object, runs: int = 1) -> Result:
+        """Time a whole program, such as `command(*CIDET, "--help")`."""
+        return _measured(time_command, list(map(str, command)), self.size(runs, 1))
+
+
+def _measured(timer: Callable[..., Result], *arguments: Any, threads: int | None = None) -> Result:
+    try:
+        return in_fresh_process(timer, *arguments, threads=threads)
+    except Exception as error:
+        return failure(error)
+
+
+def failure(error: Exception) -> Result:
+    traceback.print_exception(error)
+    last_line = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+    return Result(remark=f"failed ({last_line[:120]})", failed=True)
