@@ -43,16 +43,19 @@ def read_audio(path: str | Path, sample_rate: int = 16000) -> np.ndarray:
                 raise InputError(f"{path} cannot be decoded: it holds no audio.")
             if container.format.name == "wav":
                 _check_wav_size(path)
-            blocks = list(_mono_blocks(_whole_frames(path, container), sample_rate))
+            # A bytearray grows in place, where joining a list of blocks would double the memory.
+            content = bytearray()
+            for block in _mono_blocks(_whole_frames(path, container), sample_rate):
+                content += block.data
     except InputError:
         raise
     except (av.FFmpegError, OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be decoded as audio: {reason}.") from error
-    if not blocks:
+    if not content:
         raise InputError(f"{path} holds no samples at {sample_rate} Hz.")
-    samples = np.concatenate(blocks)
-    if not np.isfinite(samples).all():
+    samples = np.frombuffer(content, np.float32)
+    if not np.isfinite(_peak(samples)):
         raise InputError(f"{path} holds samples that are not finite.")
     return samples
 
@@ -62,13 +65,18 @@ def write_audio(path: Path, samples: np.ndarray, sample_rate: int) -> None:
     subtype = {".wav": "FLOAT", ".flac": "PCM_16"}.get(path.suffix.lower())
     if subtype is None:
         raise InputError(f"{path} cannot be written: the name must end in .wav or .flac.")
-    peak = float(np.abs(samples).max(initial=0.0))
+    peak = _peak(samples)
     if not np.isfinite(peak):
         raise InputError(f"{path} was not written: some samples are not finite.")
     if peak > 1 and subtype != "FLOAT":
         raise InputError(f"{path} would clip: its peak is {peak:.3g}. Write a .wav file instead.")
     with atomic_path(path) as scratch:
         soundfile.write(scratch, samples, sample_rate, subtype=subtype)
+
+
+def _peak(samples: np.ndarray) -> float:
+    """The largest magnitude, or NaN, without a copy of the samples."""
+    return float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
 
 
 def _check_file(path: Path) -> None:
