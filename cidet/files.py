@@ -1,11 +1,14 @@
-"""Writing files so that they appear whole or not at all, and telling files apart."""
+"""Writing files so that they appear whole or not at all, and checking those that are read."""
 
 import hashlib
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from cidet.errors import InputError
 
 _PARTIAL = ".partial-"
 
@@ -14,12 +17,17 @@ _PARTIAL = ".partial-"
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    # Only the name's end, or a name near the file system's limit would pass it.
+    scratch = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name[-50:]}")
     try:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(scratch)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error  # A full disk names none.
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -33,6 +41,29 @@ def remove_partial_files(folder: Path) -> None:
     """Delete what a killed writer left behind."""
     for scratch in folder.glob(f"{_PARTIAL}*"):
         scratch.unlink()
+
+
+def check_file(path: Path, max_bytes: int) -> None:
+    """Refuse what is missing, a folder, empty or too large, before anything reads it."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty.")
+    check_size(path, path.stat().st_size, max_bytes)
+
+
+def check_size(path: Path, n_bytes: int, max_bytes: int) -> None:
+    if n_bytes > max_bytes:
+        limit = f"{max_bytes / 2**30:g} GiB" if max_bytes >= 2**30 else f"{max_bytes / 2**20:g} MiB"
+        raise InputError(f"The content of {path} is larger than the limit of {limit}.")
+
+
+def zip_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Only with these two methods can zipfile unpack a member within bounded memory."""
+    members = archive.infolist()
+    if {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise zipfile.BadZipFile("it is compressed with a method other than deflate")
+    return members
 
 
 def file_digest(path: Path) -> str:

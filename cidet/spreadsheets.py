@@ -8,6 +8,9 @@ import pandas as pd
 
 from cidet.files import write_text
 
+ABSENT = "-"  # stands in a table for no attack, an unknown speaker and the like
+MAX_TABLE_BYTES = 256 * 2**20
+
 # What a spreadsheet would run. It gains an apostrophe on disk, and so does the same text behind
 # apostrophes of its own, which makes the step reversible. A lone "-" is harmless.
 _FORMULA = r"(?='*(?:[=+@\t\r]|-.))"

@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from cidet.data.asv_scores import read_asv_scores
-from cidet.data.columns import ABSENT
 from cidet.data.manifest import Manifest, MissingSplitError, require_known_attacks, validated_trials
 from cidet.data.official import clip_paths, download_hint, root_folder, subset_notice
 from cidet.data.text_table import read_text_table
 from cidet.errors import InputError
+from cidet.spreadsheets import ABSENT
 
 PROTOCOL_COLUMNS = ("speaker", "utterance", "-", "attack", "label")
 

@@ -8,7 +8,6 @@ import pandas as pd
 
 from cidet.data.asv_scores import ASV_2021_SYSTEM, read_asv_scores
 from cidet.data.asvspoof2019 import ATTACKS, with_attack_details
-from cidet.data.columns import ABSENT
 from cidet.data.manifest import Manifest, known_conditions, validated_trials
 from cidet.data.official import (
     clip_paths,
@@ -21,6 +20,7 @@ from cidet.data.phases import PHASES, keep_phase
 from cidet.data.text_table import read_text_table
 from cidet.errors import InputError
 from cidet.settings import check_choice
+from cidet.spreadsheets import ABSENT
 
 _COLUMNS = ("speaker", "utterance", "codec", "channel", "attack", "label", "-", "phase")
 KEY_LAYOUTS = [_COLUMNS, (*_COLUMNS, "vocoder", "-", "-", "-", "-")]

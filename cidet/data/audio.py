@@ -1,7 +1,5 @@
 """Reading audio through PyAV, and writing it through soundfile."""
 
-import os
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,11 +8,13 @@ import av
 import numpy as np
 import soundfile
 
+from cidet.data.truncation import check_container, check_last_mp3_frame
 from cidet.errors import InputError
-from cidet.files import atomic_path
+from cidet.files import atomic_path, check_file
 
 MAX_DURATION_S = 2 * 3600
 MAX_FILE_BYTES = 4 * 2**30
+MIN_RATE_HZ, MAX_RATE_HZ = 1_000, 768_000
 
 # Playlists are left out, because they make FFmpeg open further files and addresses.
 _OPEN_OPTIONS = {
@@ -25,8 +25,6 @@ _OPEN_OPTIONS = {
 _BAD_TAGS_PASS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 # Headers of lossy files count the encoder's delay and padding, which the decoder drops.
 _LOSSY_SHORTFALL_S = 0.25
-# Programs that write WAV to a pipe cannot know its size, and declare 2 GiB or 4 GiB.
-_UNKNOWN_WAV_BYTES = 0x7FFF0000
 _TOO_LONG = f"is longer than the limit of {MAX_DURATION_S // 3600} hours. Split it first"
 
 
@@ -34,15 +32,14 @@ def read_audio(path: str | Path, sample_rate: int = 16000) -> np.ndarray:
     """Decode a local file to float32 (time,) at `sample_rate`, averaging its channels."""
     path = Path(path)
     try:
-        _check_file(path)
+        check_file(path, MAX_FILE_BYTES)
         # The prefix stops FFmpeg from reading a name with a colon as an address.
         with av.open(
             f"file:{path}", container_options=_OPEN_OPTIONS, **_BAD_TAGS_PASS
         ) as container:
             if not container.streams.audio or not container.streams.audio[0].codec_context.rate:
                 raise InputError(f"{path} cannot be decoded: it holds no audio.")
-            if container.format.name == "wav":
-                _check_wav_size(path)
+            check_container(path, container.format.name)
             # A bytearray grows in place, where joining a list of blocks would double the memory.
             content = bytearray()
             for block in _mono_blocks(_whole_frames(path, container), sample_rate):
@@ -71,39 +68,20 @@ def write_audio(path: Path, samples: np.ndarray, sample_rate: int) -> None:
     if peak > 1 and subtype != "FLOAT":
         raise InputError(f"{path} would clip: its peak is {peak:.3g}. Write a .wav file instead.")
     with atomic_path(path) as scratch:
-        soundfile.write(scratch, samples, sample_rate, subtype=subtype)
+        try:
+            soundfile.write(scratch, samples, sample_rate, subtype=subtype)
+            # libsndfile does not report a failure to write the last FLAC frame.
+            if subtype != "FLOAT" and len(samples):
+                with soundfile.SoundFile(scratch) as file:
+                    file.seek(len(samples) - 1)
+                    file.read(1)
+        except soundfile.LibsndfileError as error:
+            raise OSError(f"{path} cannot be written. Is its disk full or read-only?") from error
 
 
 def _peak(samples: np.ndarray) -> float:
     """The largest magnitude, or NaN, without a copy of the samples."""
     return float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
-
-
-def _check_file(path: Path) -> None:
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    n_bytes = path.stat().st_size
-    if n_bytes == 0:
-        raise InputError(f"{path} is empty.")
-    if n_bytes > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB.")
-
-
-def _check_wav_size(path: Path) -> None:
-    """FFmpeg shortens a WAV file's duration to what is there, so read the declared size here."""
-    with path.open("rb") as file:
-        if file.read(12)[:4] != b"RIFF":
-            return
-        while len(header := file.read(8)) == 8:
-            name, declared = struct.unpack("<4sI", header)
-            if name == b"data":
-                present = path.stat().st_size - file.tell()
-                if present < declared < _UNKNOWN_WAV_BYTES:
-                    raise InputError(
-                        f"{path} is truncated: it holds {present:,} of {declared:,} bytes of audio."
-                    )
-                return
-            file.seek(declared + declared % 2, os.SEEK_CUR)
 
 
 def _whole_frames(path: Path, container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
@@ -116,12 +94,21 @@ def _whole_frames(path: Path, container: av.container.InputContainer) -> Iterato
     if exact:
         # By default FFmpeg decodes a frame that fails its checksum into wrong samples.
         stream.codec_context.options = {"err_detect": "crccheck+explode"}
-    decoded_s = 0.0
-    for frame in container.decode(stream):
-        decoded_s += frame.samples / frame.sample_rate
-        if decoded_s > MAX_DURATION_S + _LOSSY_SHORTFALL_S:
-            raise InputError(f"{path} {_TOO_LONG}.")
-        yield frame
+    decoded_s, last_packet = 0.0, None
+    for packet in container.demux(stream):
+        last_packet = packet if packet.size else last_packet
+        for frame in stream.decode(packet):
+            if not MIN_RATE_HZ <= frame.sample_rate <= MAX_RATE_HZ:
+                raise InputError(
+                    f"{path} has a sample rate of {frame.sample_rate:,} Hz, outside the limits "
+                    f"of {MIN_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz."
+                )
+            decoded_s += frame.samples / frame.sample_rate
+            if decoded_s > MAX_DURATION_S + _LOSSY_SHORTFALL_S:
+                raise InputError(f"{path} {_TOO_LONG}.")
+            yield frame
+    if container.format.name == "mp3" and last_packet is not None:
+        check_last_mp3_frame(path, bytes(last_packet), stream.codec_context.rate)
     if decoded_s < declared_s - (0.5 / stream.codec_context.rate if exact else _LOSSY_SHORTFALL_S):
         raise InputError(
             f"{path} is truncated or damaged: {decoded_s:.3f} s of {declared_s:.3f} s decode."

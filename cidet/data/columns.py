@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from cidet.errors import InputError
+from cidet.spreadsheets import ABSENT
 
-ABSENT = "-"
 N_EXAMPLES = 3
+# How spreadsheets, R, Python and databases write a missing value.
+NO_VALUE = ["", ABSENT, "NA", "N/A", "n/a", "na", "NaN", "nan", "#N/A", "NULL", "null", "None"]
 
 # Keys are lower case, without spaces, hyphens or underscores.
 LABELS = {

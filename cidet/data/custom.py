@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cidet.data.columns import ABSENT, SPLITS, parse_words, refuse_rows
+from cidet.data.columns import SPLITS, parse_words, refuse_rows
 from cidet.data.labelled_folders import list_labelled_folders
 from cidet.data.leaks import refuse_repeated_clips, shared_speaker_notice
 from cidet.data.manifest import (
@@ -20,6 +20,7 @@ from cidet.data.manifest import (
 )
 from cidet.data.text_table import read_text_table
 from cidet.errors import InputError
+from cidet.spreadsheets import ABSENT
 
 _FORMS = "a CSV file with the columns path and label, or a folder that holds real/ and fake/"
 _NOT_KNOWN = ("unknown", "none", "n/a", "?")

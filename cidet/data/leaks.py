@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from cidet.data.columns import ABSENT, N_EXAMPLES
+from cidet.data.columns import N_EXAMPLES
 from cidet.errors import InputError
 from cidet.files import file_digest
+from cidet.spreadsheets import ABSENT
 
 _SAMPLE_BYTES = 4096
 

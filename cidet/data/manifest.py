@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cidet.data.columns import ABSENT, refuse_rows, squeeze
+from cidet.data.columns import refuse_rows, squeeze
 from cidet.errors import InputError
+from cidet.spreadsheets import ABSENT
 
 log = logging.getLogger(__name__)
 

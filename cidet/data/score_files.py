@@ -6,11 +6,12 @@ import pandas as pd
 
 from cidet.data import asvspoof5, asvspoof2021
 from cidet.data.asvspoof2019 import PROTOCOL_COLUMNS, is_asvspoof2019, with_attack_details
-from cidet.data.columns import ABSENT, describe_rows, refuse_rows
+from cidet.data.columns import describe_rows, refuse_rows
 from cidet.data.manifest import require_both_classes, with_spoof_attacks_only
 from cidet.data.phases import keep_phase
 from cidet.data.text_table import read_text_table
 from cidet.errors import InputError
+from cidet.spreadsheets import ABSENT
 
 _SCORE_LAYOUTS = [("utterance", "score"), ("utterance", "attack", "label", "score")]
 _KEY_LAYOUTS = [

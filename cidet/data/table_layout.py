@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cidet.data.columns import ABSENT, LABELS, NUMBER, TableForm, squeeze
+from cidet.data.columns import LABELS, NUMBER, TableForm, squeeze
 from cidet.errors import InputError
+from cidet.spreadsheets import ABSENT
 
 log = logging.getLogger(__name__)
 

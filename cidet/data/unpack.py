@@ -1,5 +1,6 @@
 """Unpacking an archive that is not trusted: plain files only, in one folder, of bounded size."""
 
+import lzma
 import shutil
 import stat
 import tarfile
@@ -11,11 +12,27 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from cidet.errors import InputError
+from cidet.files import zip_members
 from cidet.progress import progress_bar
 
 MAX_MEMBERS = 1_000_000
 # Audio hardly compresses; protocols do, but they are small.
 MAX_GROWTH, SPARE_BYTES = 2, 2**31
+_MAX_TAR_HEADER_BYTES = 2**16
+
+# Beside their own errors, the two modules raise built-in ones for passwords and bad fields.
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, OSError, RuntimeError, ValueError, IndexError, OverflowError),
+)
+
+
+class _TarMember(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It would read a long name of any size into memory."""
+        if not self.isfile() and self.size > _MAX_TAR_HEADER_BYTES:
+            raise tarfile.TarError(f"a header claims {self.size:,} bytes")
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 class _Member(NamedTuple):
@@ -52,7 +69,9 @@ def unpack(archive: Path, folder: Path) -> list[str]:
                         shutil.copyfileobj(source, target)
                     names.append(name)
                 bar.update(file.tell() - bar.n)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
+    except InputError:
+        raise
+    except _DAMAGE as error:
         raise InputError(f"{archive} cannot be unpacked: {error}.") from error
     return names
 
@@ -68,7 +87,7 @@ def _safe_name(archive: Path, member: _Member) -> str:
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
-    with tarfile.open(fileobj=file) as tar:
+    with tarfile.open(fileobj=file, tarinfo=_TarMember) as tar:
         for each in tar:
             content = partial(tar.extractfile, each)
             yield _Member(each.name, each.isdir(), each.isfile(), each.size, content)
@@ -76,7 +95,7 @@ def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
 
 def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as archive:
-        for each in archive.infolist():
+        for each in zip_members(archive):
             is_plain = stat.S_IFMT(each.external_attr >> 16) in (0, stat.S_IFREG)
             is_file, content = is_plain and not each.is_dir(), partial(archive.open, each)
             yield _Member(each.filename, each.is_dir(), is_file, each.file_size, content)

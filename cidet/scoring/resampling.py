@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from cidet.scoring.breakdown import shown_eer
 from cidet.scoring.operating_points import OperatingPoints
-from cidet.scoring.score_table import ABSENT
+from cidet.spreadsheets import ABSENT
 
 N_RESAMPLES = 1000
 MIN_SPEAKERS = 10

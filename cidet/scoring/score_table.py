@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cidet.errors import InputError
-from cidet.spreadsheets import without_guards, write_csv
+from cidet.files import check_file
+from cidet.spreadsheets import ABSENT, MAX_TABLE_BYTES, without_guards, write_csv
 
 SCORE_COLUMNS = ["utterance", "speaker", "attack", "label", "score"]
-ABSENT = "-"
 
 
 def write_score_table(path: Path, table: pd.DataFrame) -> None:
@@ -21,6 +21,7 @@ def write_score_table(path: Path, table: pd.DataFrame) -> None:
 
 def read_score_table(path: Path) -> pd.DataFrame:
     """Read what `write_score_table` wrote. `score` is float64 and every other column is text."""
+    check_file(Path(path), MAX_TABLE_BYTES)
     try:
         # Without this, pandas only warns as it drops the surplus fields of a first row.
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cidet.data.columns import (
-    ABSENT,
     LABELS,
+    NO_VALUE,
     NUMBER,
     TableForm,
     parse_numbers,
@@ -17,6 +17,7 @@ from cidet.data.columns import (
     squeeze,
 )
 from cidet.data.manifest import standard_family
+from cidet.spreadsheets import ABSENT
 
 REQUIRED = ["listener", "group", "stimulus", "truth", "response"]
 REAL_FAKE, SAME_DIFFERENT = "real_fake", "same_different"
@@ -64,8 +65,20 @@ _KINDS = {squeeze(kind): kind for kind in (REAL_FAKE, SAME_DIFFERENT)} | {
     "real/fake": REAL_FAKE,
     "same/different": SAME_DIFFERENT,
 }
-_NO_NUMBER = ["", ABSENT, "NA", "N/A", "n/a", "na", "NaN", "nan", "#N/A", "NULL", "null", "None"]
-_NO_ATTACK = {"", "na", "n/a", "none", "a00", "human", "real", "bonafide", "genuine"}
+_NO_ATTACK = {
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "none",
+    "a00",
+    "human",
+    "real",
+    "bonafide",
+    "genuine",
+}
 _ID_NAME = re.compile(r"(?i:(^|[\s_-])p?id)$|[a-z]I[dD]$")
 _ZERO_PADDED = re.compile(r"0\d")
 
@@ -106,7 +119,7 @@ def _in_one_case(fields: pd.Series) -> pd.Series:
 
 def _holds_numbers(fields: pd.Series) -> bool:
     """Whether every filled cell is a number. 007 is a code, and so is what float64 would round."""
-    filled = set(fields.unique()).difference(_NO_NUMBER)
+    filled = set(fields.unique()).difference(NO_VALUE)
     return bool(filled) and all(
         NUMBER.fullmatch(cell)
         and not _ZERO_PADDED.match(cell)
@@ -117,7 +130,7 @@ def _holds_numbers(fields: pd.Series) -> bool:
 
 def _numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
     """Floats with NaN for blanks, or integers where every cell holds one."""
-    numbers = parse_numbers(path, fields[~fields.isin(_NO_NUMBER)], delimiter)
+    numbers = parse_numbers(path, fields[~fields.isin(NO_VALUE)], delimiter)
     whole = numbers == numbers.round()
     if limits := _COUNTS.get(str(fields.name)):
         span = "of 0 or more" if np.isinf(limits[1]) else "from {} to {}".format(*limits)

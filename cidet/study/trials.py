@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cidet.data.columns import ABSENT, describe_rows, parse_words, refuse_rows, squeeze
+from cidet.data.columns import describe_rows, parse_words, refuse_rows, squeeze
 from cidet.data.text_table import read_fields, refuse_blanks
 from cidet.errors import InputError
-from cidet.spreadsheets import write_csv
+from cidet.spreadsheets import ABSENT, write_csv
 from cidet.study.coder_sheets import read_coder_sheet
 from cidet.study.trial_columns import (
     ANSWERS,

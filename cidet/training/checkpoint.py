@@ -3,8 +3,7 @@
 import copy
 import hashlib
 import json
-import pickle
-import zipfile
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,6 +16,7 @@ from cidet import __version__
 from cidet.errors import InputError
 from cidet.files import atomic_path
 from cidet.models import Detector, build_detector
+from cidet.models.parts.torch_files import load_plain, no_larger_than
 from cidet.scoring import Calibration
 from cidet.transforms import simulator_label
 
@@ -48,10 +48,13 @@ class Checkpoint:
     resume: dict[str, Any] | None = None  # only last.ckpt has it
 
     def detector(self) -> Detector:
-        detector = build_detector(self.description.detector)
         try:
-            detector.load_state_dict(self.weights)
-        except RuntimeError as error:
+            with no_larger_than(self.weights):
+                detector = build_detector(self.description.detector)
+                detector.load_state_dict(self.weights)
+        except InputError:
+            raise
+        except Exception as error:  # Each detector restores its own extra state, in its own way.
             raise InputError("The checkpoint's weights do not fit its own settings.") from error
         return detector.eval()
 
@@ -74,7 +77,9 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        content = _read(path)
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Name a checkpoint, such as RUN/best.ckpt.")
+        content = load_plain(path)
         if not isinstance(content, dict) or "cidet" not in content:
             raise InputError(
                 f"{path} is not a cidet checkpoint. For published weights, "
@@ -83,9 +88,11 @@ class Checkpoint:
         try:
             if (version := content["cidet"]["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}, from a newer cidet. Upgrade cidet.")
-            return cls.from_plain(content)
-        except (KeyError, TypeError, AttributeError) as error:
+            checkpoint = cls.from_plain(content)
+            _check_types(checkpoint.description)
+        except (LookupError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
             raise InputError(f"{path} is damaged: its description is incomplete.") from error
+        return checkpoint
 
 
 def condition_label(simulator: Mapping[str, Any], trims_silence: bool) -> str:
@@ -112,15 +119,17 @@ def _spelt(value: object) -> bytes:
     return json.dumps(value, default=torch.Tensor.tolist).encode()
 
 
-def _read(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Name a checkpoint, such as RUN/best.ckpt.")
-    try:
-        with zipfile.ZipFile(path) as archive:  # PyTorch itself does not verify the checksums
-            if archive.testzip():
-                raise zipfile.BadZipFile
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} holds more than plain values, so it was not loaded.") from error
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise InputError(f"{path} is damaged, or is not a checkpoint.") from error
+def _check_types(about: Description) -> None:
+    """Whatever later code takes for granted, so that a damaged description is named as such."""
+    groups = [about.detector, about.simulator, about.augment, about.dataset]
+    numbers = [value for each in about.calibrations.values() for value in asdict(each).values()]
+    json.dumps(asdict(about))
+    if not (
+        all(isinstance(group["name"], str) for group in groups)
+        and all(isinstance(key, str) for group in groups for key in group)
+        and all(map(math.isfinite, numbers))
+        and isinstance(about.seed, int)
+        and isinstance(about.trim_silence, bool)
+        and isinstance(about.sample, dict)
+    ):
+        raise TypeError

@@ -11,7 +11,10 @@ from cidet.data.columns import refuse_rows
 from cidet.data.text_table import read_text_table
 from cidet.errors import InputError
 from cidet.extras import import_extra
+from cidet.files import check_file
 from cidet.models.parts.vocal_tract.phones import PHONE, SAMPLE_RATE
+
+MAX_TEXTGRID_BYTES = 32 * 2**20
 
 _SUFFIXES = (".textgrid", ".phn", ".wrd")
 _PAUSES = {"", "SIL", "SP", "SPN", "H#", "PAU", "EPI", "+NSN+", "+SPN+"}
@@ -70,6 +73,7 @@ def _read_timit(path: Path) -> list[_Span]:
 def _read_textgrid(path: Path) -> tuple[list[_Span], list[_Span]]:
     """The phones and the words."""
     textgrid = import_extra("praatio.textgrid", "vtr")
+    check_file(path, MAX_TEXTGRID_BYTES)
     try:
         grid = textgrid.openTextgrid(str(path), includeEmptyIntervals=True, reportingMode="error")
     except Exception as error:  # Its parser fails in many ways on text that is not a TextGrid.
