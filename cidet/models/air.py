@@ -9,9 +9,16 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from cidet.models.detector import GradientDetector
 from cidet.models.parts.batch_norm import BatchNorm
-from cidet.models.parts.crops import clip_lengths, crop_starts, tiled_crop
+from cidet.models.parts.crops import (
+    LONGEST_CROP_S,
+    MOST_STAGES,
+    clip_lengths,
+    crop_starts,
+    tiled_crop,
+)
 from cidet.models.parts.one_class import OneClassSoftmax
 from cidet.models.parts.pieces import map_clips
+from cidet.models.parts.winograd import WinogradConv
 from cidet.settings import check_count, check_counts, check_number
 from cidet.transforms.lfcc import HOP_SAMPLES, LFCC, frame_counts
 from cidet.transforms.precision import at_least_float32, full_precision
@@ -24,7 +31,7 @@ VARIANCE_FLOOR = 1e-10
 
 # Double deltas reach two frames each way, and pre-emphasis reaches into one more.
 _CONTEXT_FRAMES = 3
-_PIECE_FRAMES = 3000
+_PIECE_FRAMES = 12000  # enough to repay transforming the filters
 
 
 class PreActivationBlock(nn.Module):
@@ -63,6 +70,8 @@ class AttentivePooling(nn.Module):
 class AIR(GradientDetector):
     """The defaults are the published model and recipe."""
 
+    training_crop = "random"
+
     def __init__(
         self,
         *,
@@ -76,9 +85,11 @@ class AIR(GradientDetector):
     ) -> None:
         super().__init__()
         check_counts("channels", channels)
+        check_number("The length of channels", len(channels), 1, MOST_STAGES)
         frames_per_s = self.sample_rate / HOP_SAMPLES
         # Every stage but the first halves time, and the pooled deviation needs two frames.
-        check_number("crop_s", crop_s, at_least=(2 ** (len(channels) - 1) + 1) / frames_per_s)
+        shortest_s = (2 ** (len(channels) - 1) + 1) / frames_per_s
+        check_number("crop_s", crop_s, shortest_s, LONGEST_CROP_S)
         check_number("bonafide_margin", bonafide_margin, at_least=-1, at_most=1)
         check_number("spoof_margin", spoof_margin, at_least=-1, at_most=bonafide_margin)
         check_number("loss_scale", loss_scale, above=0)
@@ -165,7 +176,11 @@ def _conv(
     stride: tuple[int, int] = (1, 1),
     padding: tuple[int, int] = (1, 1),
 ) -> nn.Conv2d:
-    conv = nn.Conv2d(in_channels, out_channels, kernel, stride, padding, bias=False)
+    conv: nn.Conv2d
+    if (in_channels, kernel, stride, padding) == (out_channels, (3, 3), (1, 1), (1, 1)):
+        conv = WinogradConv(in_channels)
+    else:
+        conv = nn.Conv2d(in_channels, out_channels, kernel, stride, padding, bias=False)
     nn.init.kaiming_normal_(conv.weight, mode="fan_out")
     return conv
 

@@ -39,6 +39,8 @@ FEWEST_LABELLED_FRAMES = 100  # ten for each component of a class's mixture
 class BTSE(rawnet2.RawNet2):
     """The defaults are the published transformer variant with concatenation and 32 channels."""
 
+    is_differentiable = False  # its tokens carry no gradient
+
     def __init__(
         self,
         *,

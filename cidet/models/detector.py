@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
@@ -42,6 +42,8 @@ class Detector(nn.Module, ABC):
 
     sample_rate: int = 16000
     window_samples: int | None = None  # longer recordings are scored by windows; None for whole
+    is_differentiable: bool = False  # gradients reach the waveform through all that the score uses
+    wants_host_lengths: bool = False  # it reads their values, which would stall a GPU
 
     @abstractmethod
     def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
@@ -68,6 +70,11 @@ class Detector(nn.Module, ABC):
 
 class GradientDetector(Detector):
     """A detector that also owns a loss and optimisers."""
+
+    is_differentiable = True
+    # What `loss` hears of a clip longer than `window_samples`. Unless it is the whole, a long clip
+    # is cut before the others in its batch are padded to its length.
+    training_crop: Literal["whole", "start", "random"] = "whole"
 
     @abstractmethod
     def loss(self, waveform: Tensor, lengths: Tensor, is_bonafide: Tensor) -> Tensor:

@@ -8,7 +8,13 @@ from torch.nn import functional as F
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from cidet.models.detector import GradientDetector
-from cidet.models.parts.crops import clip_lengths, crop_starts, tiled_crop
+from cidet.models.parts.crops import (
+    LONGEST_CROP_S,
+    MOST_STAGES,
+    clip_lengths,
+    crop_starts,
+    tiled_crop,
+)
 from cidet.models.parts.rawnet2_encoder import RawNet2Encoder, shortest_samples
 from cidet.settings import check_count, check_counts, check_number
 from cidet.transforms.precision import full_precision
@@ -24,6 +30,8 @@ WEIGHT_DECAY = 1e-4
 class RawNet2(GradientDetector):
     """The defaults are the ASVspoof 2021 baseline and its recipe."""
 
+    training_crop = "start"
+
     def __init__(
         self,
         *,
@@ -36,7 +44,9 @@ class RawNet2(GradientDetector):
     ) -> None:
         super().__init__()
         check_counts("channels", channels)
-        check_number("crop_s", crop_s, at_least=shortest_samples(len(channels)) / self.sample_rate)
+        check_number("The length of channels", len(channels), 1, MOST_STAGES)
+        shortest_s = shortest_samples(len(channels)) / self.sample_rate
+        check_number("crop_s", crop_s, shortest_s, LONGEST_CROP_S)
         check_count("gru_width", gru_width)
         check_count("gru_layers", gru_layers)
         check_number("bonafide_weight", bonafide_weight, above=0, below=1)

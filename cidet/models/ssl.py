@@ -14,7 +14,7 @@ from cidet.errors import InputError
 from cidet.models.aasist import BONAFIDE, READOUT_DROPOUT, SPOOF
 from cidet.models.detector import Clips, GradientDetector
 from cidet.models.parts.aasist_graph import GraphBackEnd
-from cidet.models.parts.crops import clip_lengths, crop_starts, tiled_crop
+from cidet.models.parts.crops import LONGEST_CROP_S, clip_lengths, crop_starts, tiled_crop
 from cidet.models.parts.pieces import map_clips
 from cidet.models.parts.ssl_encoder import NODE_WIDTH, ROWS, NodeEncoder
 from cidet.models.parts.ssl_front_end import MAX_LAYERS, SSLFrontEnd
@@ -34,6 +34,7 @@ class SSL(GradientDetector):
     sizes follow from the pretrained model.
     """
 
+    training_crop = "random"
     class_weights: Tensor
     front_end: SSLFrontEnd
     encoder: NodeEncoder
@@ -60,7 +61,7 @@ class SSL(GradientDetector):
         check_choice("freeze_front_end", freeze_front_end, [True, False])
         check_number("front_end_learning_rate", front_end_learning_rate, above=0)
         # Two temporal nodes take six 20 ms frames. Attention grows with the square of the crop.
-        check_number("crop_s", crop_s, at_least=0.125, at_most=30)
+        check_number("crop_s", crop_s, at_least=0.125, at_most=LONGEST_CROP_S)
         check_number("bonafide_weight", bonafide_weight, above=0, below=1)
         check_number("weight_decay", weight_decay, at_least=0)
 

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,13 @@ from cidet.progress import progress_bar
 from cidet.training.recipe import Hardware
 from cidet.training.seeds import carrier_seed
 
+_Item = TypeVar("_Item")
+
 # A scoring batch's padded size: one long clip makes its batch smaller, not larger.
 _SCORING_BATCH_SAMPLES = 2**21
 _SCORING_BATCH_CLIPS = 32
+# In training, longer clips (16 s) are padded only beside others of up to twice their length.
+_USUAL_CLIP_SAMPLES = 2**18
 
 
 class Batch(NamedTuple):
@@ -62,6 +66,19 @@ class Split(Dataset[Batch]):
         return len(self.lengths)
 
     def __getitem__(self, draw: Draw) -> Batch:
+        return self._padded(*self._read(draw), draw.carrier_salt)
+
+    def groups(self, draw: Draw) -> list[Batch]:
+        """The clips of one draw, with unusually long ones set apart so that they pad no others."""
+        clips, rows = self._read(draw)
+        doublings = np.array([((len(c) - 1) // _USUAL_CLIP_SAMPLES).bit_length() for c in clips])
+        groups = [np.flatnonzero(doublings == each) for each in np.unique(doublings)]
+        return [
+            self._padded([clips[n] for n in group], [rows[n] for n in group], draw.carrier_salt)
+            for group in groups
+        ]
+
+    def _read(self, draw: Draw) -> tuple[list[np.ndarray], list[int]]:
         rows = draw.rows
         clips = [read_audio(path) for path in self.manifest.trials["path"].iloc[rows]]
         if self.trims_silence:
@@ -69,11 +86,14 @@ class Split(Dataset[Batch]):
         if self.augmentation is not None and draw.augmentation_seed is not None:
             clips = self.augmentation(clips, np.random.default_rng(draw.augmentation_seed))
             rows = rows * (len(clips) // len(rows))
+        return clips, rows
+
+    def _padded(self, clips: list[np.ndarray], rows: list[int], salt: int | None) -> Batch:
         trials = self.manifest.trials.iloc[rows]
         return Batch(
             pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True),
             torch.tensor([len(clip) for clip in clips]),
-            torch.tensor([carrier_seed(name, draw.carrier_salt) for name in trials["utterance"]]),
+            torch.tensor([carrier_seed(name, salt) for name in trials["utterance"]]),
             torch.tensor((trials["label"] == "bonafide").tolist()),
             torch.tensor(rows),
             trials["utterance"].tolist(),
@@ -81,14 +101,10 @@ class Split(Dataset[Batch]):
         )
 
     def loader(self, draws: Sequence[Draw], hardware: Hardware) -> DataLoader[Batch]:
-        return DataLoader(
-            self,
-            batch_size=None,
-            sampler=draws,
-            num_workers=hardware.worker_count,
-            worker_init_fn=_ignore_slurm_warning,
-            pin_memory=hardware.uses_cuda,
-        )
+        return _loader(self, draws, hardware)
+
+    def group_loader(self, draws: Sequence[Draw], hardware: Hardware) -> DataLoader[list[Batch]]:
+        return _loader(_Groups(self), draws, hardware)
 
     def scoring_draws(self) -> list[Draw]:
         """Every clip once, beside others of similar length."""
@@ -110,6 +126,27 @@ class Split(Dataset[Batch]):
         table = trials.drop(columns="path")
         table.insert(table.columns.get_loc("label") + 1, "score", scores)
         return table.assign(corpus=self.manifest.corpus, split=self.manifest.split)
+
+
+@dataclass(frozen=True, eq=False)
+class _Groups(Dataset[list[Batch]]):
+    split: Split
+
+    def __getitem__(self, draw: Draw) -> list[Batch]:
+        return self.split.groups(draw)
+
+
+def _loader(
+    dataset: Dataset[_Item], draws: Sequence[Draw], hardware: Hardware
+) -> DataLoader[_Item]:
+    return DataLoader(
+        dataset,
+        batch_size=None,
+        sampler=draws,
+        num_workers=hardware.worker_count,
+        worker_init_fn=_ignore_slurm_warning,
+        pin_memory=hardware.uses_cuda,
+    )
 
 
 def _ignore_slurm_warning(_: int) -> None:

@@ -35,7 +35,7 @@ class TrainingData(LightningDataModule):
                 f"must give each the same number, at least 2; {size} does not."
             )
 
-    def batches_from(self, step: int) -> DataLoader[Batch]:
+    def batches_from(self, step: int) -> DataLoader[list[Batch]]:
         """The rest of the epoch in which `step` lies. The last, partial batch is dropped."""
         epoch, done = divmod(step, self.steps_per_epoch)
         epoch_seed = derived_seed("epoch", self.seed, epoch)
@@ -51,9 +51,9 @@ class TrainingData(LightningDataModule):
             )
             for later, rows in enumerate(batches.tolist())
         ]
-        return self.train.loader(draws, self.hardware)
+        return self.train.group_loader(draws, self.hardware)
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> DataLoader[list[Batch]]:
         assert self.trainer is not None
         return self.batches_from(cast(int, self.trainer.lightning_module.step))
 

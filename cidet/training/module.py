@@ -1,14 +1,18 @@
 """The one LightningModule: a simulator, then a detector."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from cidet.errors import InputError
 from cidet.models import Clips, Detector, GradientDetector
+from cidet.models.parts.crops import clip_lengths, crop_starts, tiled_crop
 from cidet.training import ranks
 from cidet.training.batches import Batch
 from cidet.training.seeds import derived_seed
@@ -44,18 +48,44 @@ class DetectorModule(LightningModule):
         about = batch.utterances, batch.is_bonafide, batch.are_excerpts
         return Clips(heard, batch.lengths, batch.waveform, *about)
 
-    def forward(self, batch: Batch) -> Tensor:
-        with full_precision(self.device):
-            return self.detector.score(self.hear(batch))
+    def hear_together(self, groups: list[Batch]) -> Clips:
+        """One training batch, whose groups are simulated apart and cropped before joining."""
+        if len(groups) == 1:
+            return self.hear(groups[0])
+        return _joined([self._cropped(self.hear(group)) for group in groups])
 
-    def training_step(self, batch: Batch) -> None:
-        torch.manual_seed(
-            derived_seed("step", self.seed, self.step, ranks.rank())
-        )  # crops, dropout
+    def _cropped(self, clips: Clips) -> Clips:
         assert isinstance(self.detector, GradientDetector)
-        heard = self.hear(batch).waveform
+        size, crop = self.detector.window_samples, self.detector.training_crop
+        if size is None or crop == "whole" or clips.waveform.shape[1] <= size:
+            return clips
+        lengths = clip_lengths(clips.waveform, clips.lengths)
+        starts = crop_starts(lengths, size, random=crop == "random")
+        return clips._replace(
+            waveform=tiled_crop(clips.waveform, lengths, starts, size),
+            lengths=clips.lengths.clamp(max=size),
+            original=tiled_crop(clips.original, lengths, starts, size),
+            are_excerpts=True,
+        )
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        if isinstance(batch, list):
+            return [self.transfer_batch_to_device(group, device, index) for group in batch]
+        moved = super().transfer_batch_to_device(batch, device, index)
+        return moved._replace(lengths=batch.lengths) if self.detector.wants_host_lengths else moved
+
+    def forward(self, batch: Batch | list[Batch]) -> Tensor:
+        with full_precision(self.device):
+            clips = self.hear_together(batch) if isinstance(batch, list) else self.hear(batch)
+            return self.detector.score(clips)
+
+    def training_step(self, groups: list[Batch]) -> None:
+        # For crops and dropout.
+        torch.manual_seed(derived_seed("step", self.seed, self.step, ranks.rank()))
+        assert isinstance(self.detector, GradientDetector)
+        clips = self.hear_together(groups)
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16"):
-            loss = self.detector.loss(heard, batch.lengths, batch.is_bonafide)
+            loss = self.detector.loss(clips.waveform, clips.lengths, clips.is_bonafide)
         self.manual_backward(loss)
         for schedule in self.schedules:
             schedule.optimizer.step()
@@ -98,3 +128,14 @@ class DetectorModule(LightningModule):
         rate = float(self.schedules[0].get_last_lr()[0])
         for logger in self.loggers:
             logger.log_metrics({"train/loss": loss, "train/learning_rate": rate}, self.step)
+
+
+def _joined(groups: list[Clips]) -> Clips:
+    return Clips(
+        pad_sequence([row for group in groups for row in group.waveform], batch_first=True),
+        torch.cat([group.lengths for group in groups]),
+        pad_sequence([row for group in groups for row in group.original], batch_first=True),
+        [utterance for group in groups for utterance in group.utterances],
+        torch.cat([group.is_bonafide for group in groups]),
+        any(group.are_excerpts for group in groups),
+    )

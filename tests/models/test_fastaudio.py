@@ -97,7 +97,7 @@ def test_taps_reflect_as_numpy_pads(counts, dilation):
     padded = [np.pad(clip, 2 * dilation, "reflect") for clip in clips]
     windows = [np.lib.stride_tricks.sliding_window_view(p, 4 * dilation + 1) for p in padded]
     expected = np.concatenate(windows)[:, ::dilation]
-    np.testing.assert_array_equal(tap_positions(counts, 5, dilation), expected)
+    np.testing.assert_array_equal(tap_positions(counts, 5, dilation, "cpu"), expected)
 
 
 def plain_ecapa(model, features):

@@ -122,3 +122,15 @@ def test_an_unwritable_cache_says_what_to_set(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="use_cache=false"):
         ArrayCache(tmp_path / "file").map(Doubler(), [np.ones(1)], "")
+
+
+def test_without_a_folder_only_each_recipes_latest_call_is_remembered():
+    cache, computed = ArrayCache(None), []
+
+    def negate(arrays):
+        computed.extend(int(each[0]) for each in arrays)
+        return [-each for each in arrays]
+
+    for value, recipe in [(1, "a"), (2, "b"), (1, "a"), (3, "a"), (1, "a")]:
+        assert cache.map(negate, [np.array([value])], recipe)[0] == -value
+    assert computed == [1, 2, 3, 1]

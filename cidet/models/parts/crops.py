@@ -3,17 +3,31 @@
 import torch
 from torch import Tensor
 
+# No weight bounds a crop, so a stranger's checkpoint could otherwise ask for any amount of memory.
+LONGEST_CROP_S = 30
+MOST_STAGES = 12  # each multiplies the shortest crop
+
 
 def clip_lengths(waveform: Tensor, lengths: Tensor | None) -> Tensor:
     """`lengths` on the waveform's device; the full width where it is None."""
+    checked = _checked_lengths(waveform, lengths)
+    return checked.to(waveform.device, torch.int64, non_blocking=waveform.is_cuda)
+
+
+def host_lengths(waveform: Tensor, lengths: Tensor | None) -> list[int]:
+    """The same as numbers. This alone waits for the device, and only if `lengths` is on it."""
+    return _checked_lengths(waveform, lengths).long().tolist()
+
+
+def _checked_lengths(waveform: Tensor, lengths: Tensor | None) -> Tensor:
     if waveform.ndim != 2 or waveform.numel() == 0:
         raise ValueError(f"Expected a (batch, time) waveform, got shape {tuple(waveform.shape)}")
     batch, width = waveform.shape
     if lengths is None:
-        return torch.full((batch,), width, device=waveform.device)
+        return torch.full((batch,), width)
     if lengths.shape != (batch,):
         raise ValueError(f"Expected {batch} lengths, got shape {tuple(lengths.shape)}")
-    return lengths.to(waveform.device, torch.int64)
+    return lengths
 
 
 def crop_starts(lengths: Tensor, size: int, *, random: bool) -> Tensor:

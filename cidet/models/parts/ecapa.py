@@ -22,17 +22,17 @@ LEAKY_SLOPE = 0.01
 VARIANCE_FLOOR = 1e-12
 
 
-def tap_positions(counts: Sequence[int], taps: int, dilation: int) -> Tensor:
+def tap_positions(counts: Sequence[int], taps: int, dilation: int, device: torch.device) -> Tensor:
     """(frames, taps): the frames that a centred kernel reads, reflected at each clip's own ends.
 
     A clip shorter than the kernel's reach is reflected again and again.
     """
-    sizes = torch.tensor(counts)
-    starts = (sizes.cumsum(0) - sizes).repeat_interleave(sizes)[:, None]
-    last = (sizes - 1).repeat_interleave(sizes)[:, None]
-    wanted = (
-        torch.arange(len(starts))[:, None] - starts + dilation * (torch.arange(taps) - taps // 2)
-    )
+    frames = torch.arange(sum(counts), device=device)[:, None]
+    # Given the output's size, nothing here waits for the device.
+    sizes = torch.tensor(counts).to(device, non_blocking=True)
+    clips = torch.repeat_interleave(sizes, output_size=len(frames))[:, None]
+    starts, last = (sizes.cumsum(0) - sizes)[clips], sizes[clips] - 1
+    wanted = frames - starts + dilation * (torch.arange(taps, device=device) - taps // 2)
     return starts + last - (wanted % (2 * last).clamp(min=1) - last).abs()
 
 
@@ -84,7 +84,7 @@ class ResidualBlock(nn.Module):
         )
 
     def forward(self, frames: Tensor, counts: list[int]) -> Tensor:
-        positions = tap_positions(counts, GROUP_TAPS, self.dilation).to(frames.device)
+        positions = tap_positions(counts, GROUP_TAPS, self.dilation, frames.device)
         untouched, *groups = self.entry(frames).chunk(GROUPS, dim=1)
         outputs: list[Tensor] = []
         for unit, group in zip(self.groups, groups, strict=True):
@@ -147,7 +147,7 @@ class ECAPA(nn.Module):
 
     def forward(self, clips: list[Tensor]) -> Tensor:
         counts, device = [len(clip) for clip in clips], clips[0].device
-        positions = tap_positions(counts, STEM_TAPS, dilation=1).to(device)
+        positions = tap_positions(counts, STEM_TAPS, dilation=1, device=device)
         frames = self.stem(_gather_taps(torch.cat(clips), positions))
         outputs = []
         for block in self.blocks:

@@ -17,10 +17,14 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class ArrayCache:
-    """Needs no locks: entries appear whole, and two writers of one entry write the same."""
+    """Needs no locks: entries appear whole, and two writers of one entry write the same.
+
+    Without a folder it remembers only each recipe's latest call.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
+        self._latest: dict[str, dict[Path, np.ndarray]] = {}
 
     def map(
         self,
@@ -30,17 +34,19 @@ class ArrayCache:
     ) -> list[np.ndarray]:
         """One result per input. `recipe` stands for all else that results depend on."""
         keys = [_key(each, recipe) for each in inputs]
-        results = {key: found for key in keys if (found := self._read(key)) is not None}
+        results = {key: found for key in keys if (found := self._read(key, recipe)) is not None}
         missing = {key: each for key, each in zip(keys, inputs, strict=True) if key not in results}
         if missing:
             for key, result in zip(missing, compute(list(missing.values())), strict=True):
                 results[key] = result
                 self._write(key, result)
+        if self._folder is None:
+            self._latest[recipe] = results
         return [results[key] for key in keys]
 
-    def _read(self, key: Path) -> np.ndarray | None:
+    def _read(self, key: Path, recipe: str) -> np.ndarray | None:
         if self._folder is None:
-            return None
+            return self._latest.get(recipe, {}).get(key)
         try:
             entry = (self._folder / key).read_bytes()
         except OSError:  # If it is more than absent, writing it will say so.
