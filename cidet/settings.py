@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
 
-from cidet.errors import InputError
+from cidet.errors import InputError, did_you_mean
 
 _PATH_SETTINGS = (
     "output_dir",
@@ -68,17 +68,25 @@ def check_counts(name: str, values: object) -> None:
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if not any(type(value) is type(choice) and value == choice for choice in choices):
-        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; not {value!r}.")
+        listed, hint = ", ".join(map(str, choices)), did_you_mean(value, choices)
+        raise InputError(f"{name} must be one of {listed}; not {value!r}.{hint}")
 
 
 def check_arguments(
     owner: str, kind: type, names: Iterable[str], fixed: Collection[str] = ()
 ) -> None:
     """Refuse a setting that the class's constructor does not leave to the user."""
-    known = [name for name in inspect.signature(kind).parameters if name not in fixed]
+    parameters, names = inspect.signature(kind).parameters, list(names)
+    known = [name for name in parameters if name not in fixed]
     if unknown := [name for name in names if name not in known]:
         listed = ", ".join(known) or "none"
-        raise InputError(f"The {owner} has no setting {unknown[0]!r}. Its settings are: {listed}.")
+        raise InputError(
+            f"The {owner} has no setting {unknown[0]!r}.{did_you_mean(unknown[0], known)} "
+            f"Its settings are: {listed}."
+        )
+    for name in known:
+        if name not in names and parameters[name].default is inspect.Parameter.empty:
+            raise InputError(f"The {owner} needs a value for its setting {name!r}.")
 
 
 def construct(
@@ -89,9 +97,11 @@ def construct(
     return kind(**fixed, **changed)
 
 
-def label(group: str, kinds: Mapping[str, type], settings: Mapping[str, Any]) -> str:
+def label(
+    group: str, kinds: Mapping[str, type], settings: Mapping[str, Any], fixed: Collection[str] = ()
+) -> str:
     """The name, then whatever differs from the class's defaults: gmt+spread_2."""
-    _, changed = _resolve(group, kinds, settings, ())
+    _, changed = _resolve(group, kinds, settings, fixed)
     parts = (f"{key}_{_spelt(key, value)}" for key, value in sorted(changed.items()))
     return "+".join([settings["name"], *parts])
 

@@ -3,7 +3,7 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-output_dir: null # by default a folder named after the job
+output_dir: null # the folder for the results; null lets cidet name one
 swept: [] # filled in by a sweep, whose jobs each get a folder in output_dir
 
 hydra:
@@ -16,13 +16,3 @@ hydra:
   sweep:
     dir: ${sweep_root:}/.hydra
     subdir: .
-  help:
-    template: |
-      ${hydra.help.header}
-
-      Choose with group=option. Sweep with group=a,b and -m.
-
-      $APP_CONFIG_GROUPS
-      Change any setting with key=value:
-
-      $CONFIG

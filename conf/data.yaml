@@ -4,7 +4,9 @@ defaults:
   - dataset: null
 
 action: null # download or check: the first word after "cidet data"
-dataset: {name: null, root: null}
+dataset:
+  name: null
+  root: null # the folder that holds the corpus, or is to
 
 mirror: null # a base address that serves the archives under their official names
 accept_checksums: [] # such as [md5:...], for an archive whose checksum you have confirmed yourself

@@ -8,7 +8,7 @@ scores: null # instead of a detector: anyone's "utterance score" file
 keys: null # with scores: the protocol that labels them
 asv_scores: null # for the t-DCF; by default the corpus's own, where it has them
 phase: eval # with scores and ASVspoof 2021 keys; for a corpus, use dataset.phase
-split: eval
+split: eval # or train or dev
 test_families: null # such as [vc]
 
 hydra:

@@ -13,15 +13,15 @@ defaults:
   - optional experiment/dataset: ${experiment}_${dataset}
   - optional experiment/detector: ${experiment}_${detector}
 
-seed: 0
+seed: 0 # sets the weights, batch order, crops, carriers and augmentation
 trim_silence: false # cut leading and trailing silence before the simulator
-train_families: null # such as [tts]; also filters dev. The families are tts, vc and tts_vc.
-test_families: null
-sample: {train: null, dev: null, eval: null} # such as {bonafide: 100, per_attack: 50}
+train_families: null # keep these of tts, vc and tts_vc in train and dev, such as [tts]
+test_families: null # likewise for eval
+sample: {train: null, dev: null, eval: null} # a random part, such as '{bonafide:100,per_attack:50}'
 
 # Further tests of the chosen checkpoint: each of these simulators, on each of these corpora too.
-test_simulators: [] # such as [none, level_matched, gmt, mvc]
-test_datasets: # a root, or auto to look beside dataset.root
+test_simulators: [] # also score eval under these, such as [none,gmt,mvc]
+test_datasets: # also score this corpus: its root, or auto to look beside dataset.root
   asvspoof2021_la: null
   asvspoof2021_df: null
   asvspoof5: null
@@ -31,11 +31,11 @@ report: false # end a sweep with `cidet report`
 deviations: [] # from the study, for the report to print
 
 trainer: # detectors fitted without gradients ignore these
-  max_epochs: 100
-  batch_size: 32
+  max_epochs: 100 # the detector and the corpus bring their own recipe
+  batch_size: 32 # over all devices
   learning_rate: 1.0e-4
   precision: auto # bfloat16 where the hardware has it, else float32; scoring is always float32
-  keep_on_tie: first # or last, among epochs with the same dev EER
+  keep_on_tie: first # first or last, among epochs with the same dev EER
   average_best: false # also try the mean weights of all epochs that were best so far
   fixed_carrier: false # true gives each clip one carrier, instead of a new one every epoch
   checkpoint_minutes: 10 # between saves of last.ckpt within an epoch

@@ -6,11 +6,13 @@ defaults:
   - detector: null
   - trainer: default
 
-checkpoint: null
+checkpoint: null # such as RUN/best.ckpt
 weights: null # instead of a checkpoint: the authors' published file; name its detector too
 
 # Each of these is by default the checkpoint's.
-dataset: {name: null, root: null}
+dataset:
+  name: null
+  root: null # the corpus, like the simulator, is by default the checkpoint's
 simulator: {name: null}
 detector: {name: null}
-trim_silence: null
+trim_silence: null # true or false; by default as in training

@@ -1,8 +1,10 @@
 """The `cidet` command. Nothing heavy is imported until a job starts."""
 
+import re
 import sys
 
 from cidet import __version__
+from cidet.errors import closest
 
 COMMANDS = {
     "train": "train a detector behind a simulator, then score the eval split",
@@ -16,26 +18,34 @@ COMMANDS = {
     "study create": "draw a listening study's clips from a corpus",
     "study serve": "run the survey for its participants",
     "study export": "write the survey's answers as a trial table",
+    "study payments": "list the survey's Prolific ids to pay, apart from the answers",
+    "study erase": "erase a participant from a survey on request",
     "study analyse": "turn a trial table into a page of tables and figures",
     "study fit": "fit the signal-detection model to a trial table",
     "study simulate": "let virtual listeners, each with an implant fitting, answer",
     "study power": "work out how many listeners a study needs",
 }
+_DATA_VERBS = ("download", "check")
 
 
 def main() -> None:
-    command, *arguments = sys.argv[1:] or ["--help"]
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
+    command, *arguments = arguments or ["--help"]
     if command == "study":
         verb, *arguments = arguments or ["--help"]
-        command = verb if verb.startswith("-") else f"study {verb}"
+        command = f"study {verb}"
     if command in COMMANDS:
         run_command(command, arguments)
-    elif command == "--version":
+    elif command in ("--version", "-V", "version"):
         print(__version__)
     elif command in ("-h", "--help"):
-        print(_usage())
+        print(_usage("", "train detector=aasist simulator=gmt"))
+    elif command in ("study -h", "study --help"):
+        print(_usage("study ", "study fit responses=FILE output_dir=OUT"))
     else:
-        sys.exit(f"Error: there is no command {command!r}.\n\n{_usage()}")
+        sys.exit(f"Error: there is no command {command!r}.{_hint(command)}\nSee: cidet --help")
 
 
 def run_command(command: str, arguments: list[str] | None = None) -> None:
@@ -43,17 +53,32 @@ def run_command(command: str, arguments: list[str] | None = None) -> None:
 
     arguments = sys.argv[1:] if arguments is None else arguments
     if command == "data":  # its verb is a setting like any other
-        arguments = [f"action={each}" if each.isalpha() else each for each in arguments]
+        arguments = [
+            f"action={each}" if each.isalpha() and closest(each, _DATA_VERBS) else each
+            for each in arguments
+        ]
     launch(command, arguments)
 
 
-def _usage() -> str:
-    lines = [f"  {name:15} {purpose}" for name, purpose in COMMANDS.items()]
+def _hint(typed: str) -> str:
+    if "=" in typed or typed.startswith("-"):
+        return " The command comes first, as in: cidet train detector=aasist"
+    names = [*COMMANDS, *(f"data {verb}" for verb in _DATA_VERBS)]
+    by_last_word = {name.split()[-1]: name for name in reversed(names)}
+    if typed.startswith("study"):
+        by_last_word |= {name.split()[-1]: name for name in names if name.startswith("study")}
+    match = closest(re.split(r"[ _-]", typed.removesuffix(".py"))[-1], by_last_word)
+    meant = by_last_word[match] if match else closest(typed, ["study"])
+    return f" Did you mean: cidet {meant}" if meant else ""
+
+
+def _usage(prefix: str, example: str) -> str:
+    lines = [f"  {name:15} {use}" for name, use in COMMANDS.items() if name.startswith(prefix)]
     return "\n".join(
         [
             "Usage: cidet COMMAND [key=value ...] [-m]\n",
             *lines,
-            "\nFor example: cidet train detector=aasist simulator=gmt",
+            f"\nFor example: cidet {example}",
             "See a command's settings with: cidet COMMAND --help",
         ]
     )

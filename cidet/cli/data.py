@@ -10,7 +10,7 @@ from cidet.data.archives import RELEASES
 from cidet.data.audio_check import clip_lengths
 from cidet.data.corpora import SPLIT_NAMES
 from cidet.data.download import download
-from cidet.errors import InputError
+from cidet.errors import InputError, did_you_mean
 from cidet.progress import progress_bar
 
 _SAMPLES_PER_HOUR = 16000 * 3600
@@ -19,7 +19,8 @@ _SAMPLES_PER_HOUR = 16000 * 3600
 def run(job: Job) -> None:
     action, dataset = job.settings["action"], job.settings["dataset"]
     if action not in ("download", "check"):
-        raise InputError("Write either 'cidet data download' or 'cidet data check'.")
+        hint = did_you_mean(action, ["download", "check"])
+        raise InputError(f"Write either 'cidet data download' or 'cidet data check'.{hint}")
     if dataset["name"] is None:
         raise InputError("Name the corpus, such as dataset=asvspoof2019 dataset.root=DIR.")
     if action == "download":

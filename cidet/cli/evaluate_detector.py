@@ -23,7 +23,7 @@ def evaluate_detector(job: Job) -> None:
 def _evaluate(job: Job) -> None:
     reuse_large_allocations()
     subject, given = Subject.named_by(job), job.settings
-    scorer = Scorer(subject, job.trainer_settings(Hardware, Recipe))
+    scorer = Scorer(subject, job.trainer_settings(Hardware, Recipe), job.shared_checks)
     tested = Selected.load(subject.settings["dataset"], given["split"], given["test_families"])
     manifest, asv_file = tested.manifest, job.path("asv_scores")
     phase = tested.dataset.get("phase", "eval")

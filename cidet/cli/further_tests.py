@@ -1,15 +1,18 @@
 """Scoring a freshly trained checkpoint under other simulators and on other corpora."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cidet.cli.job import config_option
+from cidet.cli.composition import config_option
 from cidet.cli.scorer import Scorer
+from cidet.cli.stamps import Receipt
 from cidet.cli.subject import Subject
 from cidet.cli.trials import Selected
 from cidet.errors import InputError
+from cidet.run_folder import RunFolder
 from cidet.scoring.breakdown import spelt_eer
 from cidet.training import ranks
 from cidet.training.batches import Split
@@ -19,6 +22,7 @@ from cidet.transforms import build_simulator, simulator_label
 
 log = logging.getLogger(__name__)
 
+_RECEIPT = "eval/.further_tests.json"
 _FOLDER_OF_CORPUS = {
     "asvspoof2021_la": "ASVspoof2021_LA_eval*",
     "asvspoof2021_df": "ASVspoof2021_DF_eval*",
@@ -33,37 +37,44 @@ class FurtherTests:
 
     simulators: list[dict[str, Any]]  # the first is that of training
     corpora: list[Selected]  # likewise
+    receipt: Receipt
 
     @classmethod
-    def from_settings(
-        cls, settings: dict[str, Any], training: Description, own: Selected
-    ) -> "FurtherTests":
+    def outstanding(
+        cls, settings: dict[str, Any], training: Description, own: Selected, folder: RunFolder
+    ) -> "FurtherTests | None":
+        """None if all are done, which is known without reading the corpora's long key files."""
         given = settings["test_simulators"]
         simulators = {simulator_label(training.simulator): training.simulator}
         for each in given if isinstance(given, list) else [given]:
             simulator = each if isinstance(each, dict) else config_option("simulator", each)
             build_simulator(simulator)  # refuses bad settings before training
             simulators.setdefault(simulator_label(simulator), simulator)
-        corpora = [own]
-        for name, root in settings["test_datasets"].items():
-            if (root := _root_of(name, root, own.dataset["root"])) is not None:
-                dataset = config_option("dataset", name) | {"root": str(root)}
-                selected = Selected.load(dataset, "eval", settings["test_families"])
-                corpora.append(selected.sampled_for(training))
-        return cls(list(simulators.values()), corpora)
+        datasets = [
+            config_option("dataset", name) | {"root": str(root)}
+            for name, given_root in settings["test_datasets"].items()
+            if (root := _root_of(name, given_root, own.dataset["root"])) is not None
+        ]
+        request = {"run": str(folder.path.resolve()), "simulators": [*simulators]}
+        receipt = Receipt(folder.path / _RECEIPT, request | {"datasets": datasets})
+        if (len(simulators) == 1 and not datasets) or ranks.on_main(receipt.still_holds):
+            return None
+        others = [Selected.load(each, "eval", settings["test_families"]) for each in datasets]
+        corpora = [own, *(each.sampled_for(training) for each in others)]
+        return cls(list(simulators.values()), corpora, receipt)
 
-    def run(self, file: Path, hardware: Hardware) -> None:
+    def run(self, folder: RunFolder, hardware: Hardware, shared_checks: Path | None) -> None:
         """Skips those that are done, so it also serves a run that has gained a corpus."""
-        if len(self.simulators) == len(self.corpora) == 1:
-            return
+        file = folder.best_checkpoint
+        files = [file, *(tested.manifest.source for tested in self.corpora)]
         checkpoint = Checkpoint.load(file)
         subject = Subject.of_checkpoint(file, checkpoint)
         checked: dict[Selected, Split] = {}
         for simulator in self.simulators:
-            scorer = Scorer(
-                replace(subject, settings=subject.settings | {"simulator": simulator}), hardware
-            )
+            hearing = replace(subject, settings=subject.settings | {"simulator": simulator})
+            scorer = Scorer(hearing, hardware, shared_checks)
             for tested in self.corpora[simulator is self.simulators[0] :]:
+                files.append(scorer.evaluation(tested)[0].metrics)
                 if scorer.has_result(tested):
                     continue
                 calibration = scorer.stored_calibration()
@@ -77,6 +88,9 @@ class FurtherTests:
                 result = scorer.keep_result(tested, scorer.table(checked[tested]), calibration)
                 eer = spelt_eer(result.metrics["eer"], result.metrics["tie_aware_eer"])
                 log.info("%s under %s: %s", tested.manifest.corpus, scorer.condition, eer)
+        if ranks.is_main():
+            with suppress(OSError):  # a finished run may be read-only
+                self.receipt.write(files)
 
 
 def _root_of(name: str, given: object, training_root: str | None) -> Path | None:

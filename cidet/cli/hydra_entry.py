@@ -9,16 +9,18 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from cidet.cli.arguments import for_hydra
+from cidet.cli.command_line import CommandLine
+from cidet.cli.composition import HYDRA_VERSION
 from cidet.cli.console import set_up_console
+from cidet.cli.failures import EXPECTED, message_of, path_hint
+from cidet.cli.help import help_text
 from cidet.cli.job import DEFAULT_ROOT, Job
+from cidet.cli.overrides import Overrides, quoted
 from cidet.cli.sweep import Sweep
-from cidet.config_folder import CONFIG_FOLDER
+from cidet.config_folder import CONFIG_FOLDER, user_folders, using_folders
 from cidet.errors import InputError
 
 _CPUS_PER_GPU = 8
@@ -35,23 +37,46 @@ def launch(command: str, arguments: list[str]) -> None:
     logging.getLogger("submitit").setLevel(logging.ERROR)  # it repeats itself without `sacct`
     Sweep.current = None
     try:
-        sys.argv = [f"cidet {command}", *for_hydra(arguments)]
-        has_failed = _run_jobs(command)
-        if Sweep.current is not None:
-            Sweep.current.finish()
-    except (InputError, HydraException, OmegaConfBaseException, OSError) as error:
-        message = str(error).partition("\nConfig search path")[0].partition("\nTo append")[0]
-        sys.exit(f"Error: {message.strip()}\nSee: cidet {command} --help")
+        line = CommandLine.parse(arguments)
+        with using_folders(line.config_folders):
+            has_failed = _carry_out(command.replace(" ", "_"), line)
+    except BrokenPipeError:  # such as a pager that was closed
+        sys.exit(1)
+    except EXPECTED as error:
+        sys.exit(f"Error: {message_of(error)}\nSee: cidet {command} --help")
     except KeyboardInterrupt:
         sys.exit(130)
     if has_failed:
         sys.exit(1)
 
 
-def _run_jobs(command: str) -> bool:
+def _carry_out(config_name: str, line: CommandLine) -> bool:
+    """Whether any job failed."""
+    overrides = Overrides(config_name, line.words, line.is_multirun)
+    if line.wants_help:
+        print(help_text(config_name, overrides.choices))
+        return False
+    if overrides.swept and not line.is_multirun:
+        key = overrides.swept[0]
+        fix = "Settings are shown for one." if line.query else "For a job with each, add -m."
+        raise InputError(
+            f"{key} has several values, which makes a multirun. {fix} "
+            f"For a list write {key}=[a,b], and for text with a comma {key}=\"'a,b'\"."
+        )
+    # As a setting, the folders reach a Slurm job even where its environment is wiped.
+    folders = ",".join(quoted(f"file://{folder}") for folder in user_folders())
+    flags = ["-m"] if line.is_multirun else line.query
+    sys.argv = ["cidet", *flags, f"hydra.searchpath=[{folders}]", *overrides.lines]
+    has_failed = _run_jobs(config_name)
+    if Sweep.current is not None:
+        Sweep.current.finish()
+    return has_failed
+
+
+def _run_jobs(config_name: str) -> bool:
     """Whether any failed."""
     try:
-        hydra.main(str(CONFIG_FOLDER), command.replace(" ", "_"), version_base="1.3")(_run_job)()
+        hydra.main(str(CONFIG_FOLDER), config_name, version_base=HYDRA_VERSION)(_run_job)()
     except _JobFailedError as error:
         print(*error.args, file=sys.stderr)
         return True
@@ -79,13 +104,15 @@ def _run_job(config: DictConfig) -> None:
     """Reports a failure at once: in a sweep, Hydra would hold it back until the end."""
     set_up_console()
     context = HydraConfig.get()
-    command = str(context.job.config_name)
+    command, settings = str(context.job.config_name), {}
     try:
-        job = Job.from_config(command, config, list(context.overrides.task))
-        importlib.import_module(f"cidet.cli.{command.replace('_', '.')}").run(job)
+        with using_folders(each.removeprefix("file://") for each in context.searchpath):
+            job = Job.from_config(command, config, list(context.overrides.task))
+            settings = job.settings
+            importlib.import_module(f"cidet.cli.{command.replace('_', '.')}").run(job)
         return
-    except (InputError, OSError, OmegaConfBaseException) as error:
-        cause = f"Error: {error}"
+    except EXPECTED as error:
+        cause = f"Error: {message_of(error)}{path_hint(message_of(error), settings)}"
     except Exception:
         cause = traceback.format_exc()
     print(cause, file=sys.stderr)

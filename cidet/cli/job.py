@@ -5,14 +5,15 @@ import inspect
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from omegaconf import DictConfig, OmegaConf
 
-from cidet.config_folder import CONFIG_FOLDER
-from cidet.errors import InputError
+from cidet.cli.composition import composed, plain
+from cidet.config_folder import user_folders
+from cidet.errors import InputError, did_you_mean
 from cidet.run_folder import OPERATIONAL_SETTINGS, RunFolder, flattened, is_under
-from cidet.settings import check_choice, is_path_setting
+from cidet.settings import is_path_setting
 
 DEFAULT_ROOT = Path("outputs")
 
@@ -27,25 +28,40 @@ class Job:
 
     @classmethod
     def from_config(cls, command: str, config: DictConfig, overrides: list[str]) -> "Job":
-        for key in (override.partition("=")[0] for override in overrides):
-            # Detectors, simulators and the trainer check their own; nothing reads the others.
-            if re.fullmatch(r"\+((dataset|logger)\.)?\w+", key):
-                raise InputError(f"There is no setting {key[1:]}.")
-        for key, value in flattened(_plain(config)).items():
+        if user_folders():
+            _refuse_stray_settings(command, plain(config))
+        for key, value in flattened(plain(config)).items():
             if (
                 is_path_setting(key)
                 and isinstance(value, str | int)
                 and not isinstance(value, bool)
             ):
                 OmegaConf.update(config, key, str(Path(str(value)).expanduser().resolve()))
-        return cls({"command": command, **_plain(config)}, overrides)
+        job = cls({"command": command, **plain(config)}, overrides)
+        if (output_dir := job.path("output_dir")) and output_dir.is_file():
+            raise InputError(f"output_dir must be a folder, but {output_dir} is a file.")
+        return job
 
     @property
     def is_in_sweep(self) -> bool:
         return bool(self.settings["swept"])
 
+    @property
+    def shared_checks(self) -> Path | None:
+        """Where the jobs of a sweep note the audio that they have checked."""
+        root = self.path("output_dir") or DEFAULT_ROOT
+        return root / ".hydra" / "checked" if self.is_in_sweep else None
+
     def path(self, key: str) -> Path | None:
+        if isinstance(self.settings[key], list):
+            raise InputError(f"{key} takes one path. For a job with each, write {key}=A,B -m.")
         return None if self.settings[key] is None else Path(self.settings[key])
+
+    def paths(self, key: str) -> list[Path]:
+        """For a setting that takes one path or a list of them."""
+        given = self.settings[key]
+        listed = given if isinstance(given, list) else [given] * (given is not None)
+        return [Path(str(each)).expanduser().resolve() for each in listed]
 
     def trainer_settings(self, kind: type[_Settings], *others: type) -> _Settings:
         """One dataclass's share of the settings under `trainer`. The rest must be the others'."""
@@ -53,7 +69,10 @@ class Job:
         own, *rest = (list(inspect.signature(each).parameters) for each in (kind, *others))
         known = [name for names in (own, *rest) for name in names]
         if unknown := [name for name in given if name not in known]:
-            raise InputError(f"There is no trainer.{unknown[0]}. Choose from {', '.join(known)}.")
+            raise InputError(
+                f"There is no trainer.{unknown[0]}.{did_you_mean(unknown[0], known)} "
+                f"Choose from {', '.join(known)}."
+            )
         return kind(**{name: given[name] for name in own if name in given})
 
     def name(self, parts: list[str], covering: tuple[str, ...]) -> str:
@@ -66,8 +85,10 @@ class Job:
         swept, has_own_folder = self.settings["swept"], self.path("output_dir") is not None
         further = []
         for override in self.overrides:
-            key, _, value = override.lstrip("+~").partition("=")
-            if key in ("dataset", "detector") or is_under(key, covering):
+            key, _, value = override.lstrip("+").partition("=")
+            # A user's own option may keep the name of the one that it builds on.
+            is_named = key in ("dataset", "detector") and value == self.settings[key]["name"]
+            if is_named or is_under(key, covering):
                 continue
             if key in swept and is_path_setting(key):
                 further.append(hashlib.sha256(value.encode()).hexdigest()[:6])
@@ -84,15 +105,18 @@ class Job:
         return RunFolder(output_dir / name if self.is_in_sweep else output_dir)
 
 
-def config_option(group: str, name: object) -> dict[str, Any]:
-    """The settings that `group=name` stands for."""
-    files = {file.stem: file for file in sorted((CONFIG_FOLDER / group).glob("*.yaml"))}
-    check_choice(f"A {group}", name, files)
-    return _plain(cast(DictConfig, OmegaConf.load(files[str(name)])))
-
-
-def _plain(config: DictConfig) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+def _refuse_stray_settings(command: str, settings: dict[str, Any]) -> None:
+    """Nothing would read what a user's file sets under a wrong key."""
+    advice = "A file that sets keys outside its own group must begin with: # @package _global_"
+    known = [*composed(command, []), *composed("train", [])]  # a detector brings its recipe
+    if stray := [key for key in settings if key not in known]:
+        raise InputError(
+            f"A config file sets {stray[0]}, which is no setting.{did_you_mean(stray[0], known)}\n"
+            + advice
+        )
+    for group in ("dataset", "simulator", "augment", "detector"):
+        if "name" not in settings.get(group, {"name"}):
+            raise InputError(f"The {group}'s config file sets no {group}.name.\n{advice}")
 
 
 def folder_name(text: str) -> str:

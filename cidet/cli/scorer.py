@@ -1,11 +1,13 @@
 """Scoring corpus splits with one subject: what train, evaluate and score share."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cidet.cli.audio_checks import checked_split
 from cidet.cli.job import folder_name
 from cidet.cli.results import Result
 from cidet.cli.subject import Subject
@@ -26,8 +28,10 @@ log = logging.getLogger(__name__)
 
 
 class Scorer:
-    def __init__(self, subject: Subject, hardware: Hardware) -> None:
-        self.subject, self.hardware = subject, hardware
+    def __init__(
+        self, subject: Subject, hardware: Hardware, shared_checks: Path | None = None
+    ) -> None:
+        self.subject, self.hardware, self._shared_checks = subject, hardware, shared_checks
         settings, detector = subject.settings, subject.detector
         simulator = build_simulator(settings["simulator"], detector.sample_rate)
         self.module = DetectorModule(detector, simulator)
@@ -35,7 +39,7 @@ class Scorer:
         self._weights_digest = weights_digest(detector)
 
     def checked(self, manifest: Manifest) -> Split:
-        return Split.checked(manifest, self.subject.settings["trim_silence"])
+        return checked_split(manifest, self.subject.settings["trim_silence"], self._shared_checks)
 
     def table(self, split: Split, scores: np.ndarray | None = None) -> pd.DataFrame:
         """The split's score table, from `scores` where they are known already."""

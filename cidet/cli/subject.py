@@ -30,12 +30,12 @@ class Subject:
     def named_by(cls, job: Job) -> "Subject":
         """The job's checkpoint or published weights, with whatever else the job overrides."""
         given = job.settings
-        if (given["checkpoint"] is None) == (given["weights"] is None):
+        file, weights = job.path("checkpoint"), job.path("weights")
+        if weights is not None and file is None:
+            subject = cls._of_weights(weights, given["detector"])
+        elif file is None or weights is not None:
             raise InputError("Name exactly one of checkpoint=FILE and weights=FILE.")
-        if given["checkpoint"] is None:
-            subject = cls._of_weights(Path(given["weights"]), given["detector"])
         else:
-            file = Path(given["checkpoint"])
             subject = cls.of_checkpoint(file, _relocated(Checkpoint.load(file), given["detector"]))
         changes = {
             key: _chosen(given[key], subject.settings[key]) for key in ("dataset", "simulator")

@@ -4,6 +4,7 @@ import hashlib
 import sys
 import threading
 from pathlib import Path
+from traceback import format_exc
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -15,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from cidet.cli.console import set_up_console
+from cidet.cli.failures import EXPECTED, message_of
 from cidet.cli.job import Job, folder_name
 from cidet.errors import InputError
 from cidet.run_folder import RunFolder, SweepFolder
@@ -80,13 +82,14 @@ class Planner(Callback):
         try:
             Sweep.current = _plan(config, named["config_name"])
         except Exception as error:  # Hydra would only warn, and start the jobs all the same
-            sys.exit(f"Error: {str(error).partition('Config search path')[0].strip()}")
+            sys.exit(f"Error: {message_of(error)}" if isinstance(error, EXPECTED) else format_exc())
 
 
 def _plan(config: DictConfig, command: str) -> Sweep | None:
     hydra = config.hydra
     grid = [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
-    parsed = OverridesParser.create().parse_overrides([*grid, *hydra.overrides.task])
+    loader = GlobalHydra.instance().config_loader()
+    parsed = OverridesParser.create(loader).parse_overrides([*grid, *hydra.overrides.task])
     # A grid's key counts as swept even where this command narrows it to one value.
     swept = [
         each.key_or_group
@@ -107,10 +110,8 @@ def _plan(config: DictConfig, command: str) -> Sweep | None:
 
     folders, entries = [], []
     for overrides in BasicSweeper.split_arguments(parsed, None)[0]:
-        composed = (
-            GlobalHydra.instance()
-            .config_loader()
-            .load_configuration(command, [*overrides, *added], RunMode.RUN)
+        composed = loader.load_configuration(
+            command, [*hydra.overrides.hydra, *overrides, *added], RunMode.RUN
         )
         with open_dict(composed):
             del composed["hydra"]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from cidet.allocator import reuse_large_allocations
+from cidet.cli.audio_checks import checked_split
 from cidet.cli.detector_report import DetectorReport
 from cidet.cli.further_tests import FurtherTests
 from cidet.cli.job import Job
@@ -20,7 +21,6 @@ from cidet.errors import InputError
 from cidet.models import GradientDetector, build_detector
 from cidet.settings import check_choice, check_number
 from cidet.training import ranks
-from cidet.training.batches import Split
 from cidet.training.checkpoint import Description, condition_label
 from cidet.training.data_module import TrainingData
 from cidet.training.fit import Training
@@ -62,12 +62,13 @@ def _run(job: Job) -> None:
         )
         for split, families in _FAMILIES_OF_SPLIT.items()
     }
-    further_tests = FurtherTests.from_settings(settings, description, selected["eval"])
     settings = settings | {"digests": {s: each.manifest.digest() for s, each in selected.items()}}
     folder = job.folder(job_name(job))
+    further_tests = FurtherTests.outstanding(settings, description, selected["eval"], folder)
     if not ranks.on_main(lambda: show_if_finished(folder, settings)):
         _train(job, settings, description, selected)
-    further_tests.run(folder.best_checkpoint, hardware)
+    if further_tests is not None:
+        further_tests.run(folder, hardware, job.shared_checks)
 
 
 def _train(
@@ -78,7 +79,10 @@ def _train(
     selected["dev"].manifest.asv_table()  # a malformed file stops the job now
     asv_scores = selected["eval"].manifest.asv_table()
     augmentation = build_augmentation(description.augment)
-    splits = {s: Split.checked(v.manifest, description.trim_silence) for s, v in selected.items()}
+    splits = {
+        split: checked_split(each.manifest, description.trim_silence, job.shared_checks)
+        for split, each in selected.items()
+    }
     augmented = replace(splits["train"], augmentation=augmentation)
     data = TrainingData(augmented, splits["dev"], recipe, hardware, description.seed)
     training = Training(description, data, folder)
