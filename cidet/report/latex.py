@@ -23,6 +23,7 @@ _ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "“": "``",
     "”": "''",
     "…": r"\dots{}",
+    "†": r"\textdagger{}",
 }
 _BREAKS_AFTER = "/_.=+-"
 _SMALL = 0.9  # the width of a small character, as a share of an ordinary one

@@ -10,40 +10,44 @@ from cidet.files import atomic_path, write_text
 
 PAGE = "report.html"
 
-_RECORD = ".report-files.json"
-_OWN_NAME = re.compile(rf"{re.escape(PAGE)}|tables/\w+\.(csv|tex)|figures/\w+\.(pdf|png)")
+_OWN_NAME = re.compile(r"\w+\.html|tables/\w+\.(csv|tex)|figures/\w+\.(pdf|png)")
 
 
-def refuse_overwriting(output_dir: Path, names: list[str]) -> None:
+def refuse_overwriting(output_dir: Path, names: list[str], page: str = PAGE) -> None:
     if output_dir.exists() and not output_dir.is_dir():
         raise InputError(f"output_dir {output_dir} is a file. Name a folder.")
-    earlier = _earlier_files(output_dir)
+    earlier = _earlier_files(output_dir, page)
     for path in (output_dir / name for name in names if name not in earlier):
         if path.exists() or path.is_symlink():
             raise InputError(
-                f"{path} is not from an earlier report, and would be overwritten. "
+                f"{path} is not from an earlier {Path(page).stem}, and would be overwritten. "
                 "Choose another output_dir."
             )
 
 
-def publish(staged: Path, output_dir: Path) -> None:
+def publish(staged: Path, output_dir: Path, page: str = PAGE) -> None:
     """Copy a finished report into place, the page last, and drop what it no longer has."""
     files = (path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
-    names = sorted(files, key=lambda name: (name == PAGE, name))
-    refuse_overwriting(output_dir, names)
-    earlier = _earlier_files(output_dir)
+    names = sorted(files, key=lambda name: (name == page, name))
+    refuse_overwriting(output_dir, names, page)
+    earlier = _earlier_files(output_dir, page)
     # Recorded first, so that an interrupted report can be replaced too.
-    write_text(output_dir / _RECORD, json.dumps(sorted({*earlier, *names}), indent=2))
+    write_text(_record(output_dir, page), json.dumps(sorted({*earlier, *names}), indent=2))
     for name in names:
         with atomic_path(output_dir / name) as scratch:
             shutil.copyfile(staged / name, scratch)
     for name in set(earlier) - set(names):
         (output_dir / name).unlink(missing_ok=True)
-    write_text(output_dir / _RECORD, json.dumps(names, indent=2))
+    write_text(_record(output_dir, page), json.dumps(names, indent=2))
 
 
-def _earlier_files(output_dir: Path) -> list[str]:
-    record = output_dir / _RECORD
+def _record(output_dir: Path, page: str) -> Path:
+    """Each kind of page has its own, so that it never replaces the files of another."""
+    return output_dir / f".{Path(page).stem}-files.json"
+
+
+def _earlier_files(output_dir: Path, page: str) -> list[str]:
+    record = _record(output_dir, page)
     if not record.exists():
         return []
     try:

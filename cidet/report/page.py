@@ -1,0 +1,71 @@
+"""Writing sections as one self-contained page, with each table and figure as files beside it."""
+
+import base64
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from cidet import __version__
+from cidet.files import write_text
+from cidet.report.figures import Plot
+from cidet.report.latex import as_latex
+from cidet.report.output import publish
+from cidet.report.table import Table
+from cidet.spreadsheets import write_csv
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    title: str
+    tables: Sequence[Table]  # one without blocks is written as CSV alone
+    plots: Sequence[Plot] = ()
+    is_main: bool = False
+    is_folded: bool = False
+    remarks: Sequence[str] = ()
+
+
+def write_page(
+    page: Path,
+    template: str,
+    sections: Sequence[Section],
+    cautions: Callable[[Table], Sequence[str]],
+    **context: Any,
+) -> None:
+    """`template` is a path inside the package. `cautions` follow each table's LaTeX."""
+    environment = Environment(
+        loader=PackageLoader("cidet", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    with TemporaryDirectory() as scratch:
+        staged = Path(scratch)
+        for table in (table for section in sections for table in section.tables):
+            stem = staged / "tables" / table.name
+            write_csv(stem.with_suffix(".csv"), table.frame)
+            if table.blocks:
+                write_text(stem.with_suffix(".tex"), as_latex(table, cautions(table)))
+        images = _save_figures([p for s in sections for p in s.plots], staged / "figures")
+        context |= {"sections": sections, "images": images, "version": __version__}
+        write_text(staged / page.name, environment.get_template(template).render(context))
+        publish(staged, page.parent, page.name)
+
+
+def _save_figures(plots: Sequence[Plot], folder: Path) -> dict[Plot, tuple[str, str]]:
+    """Each figure's file name, and its PNG in base64."""
+    folder.mkdir()
+    images, counts = {}, Counter[str]()
+    for plot in plots:
+        counts[plot.name] += 1
+        stem = plot.name + (f"__{counts[plot.name]}" if counts[plot.name] > 1 else "")
+        files = plot.render()
+        for suffix, content in files.items():
+            (folder / f"{stem}.{suffix}").write_bytes(content)
+        images[plot] = stem, base64.b64encode(files["png"]).decode()
+    return images
