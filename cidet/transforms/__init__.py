@@ -3,6 +3,7 @@
 from cidet.transforms.build import build_simulator, simulator_label
 from cidet.transforms.clean import Clean
 from cidet.transforms.gmt import GMT
+from cidet.transforms.population import Population
 from cidet.transforms.simulator import Simulator
 from cidet.transforms.vocoder import MVC, ChannelVocoder
 
@@ -11,6 +12,7 @@ __all__ = [
     "MVC",
     "ChannelVocoder",
     "Clean",
+    "Population",
     "Simulator",
     "build_simulator",
     "simulator_label",

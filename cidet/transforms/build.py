@@ -6,10 +6,17 @@ from typing import Any
 from cidet.settings import construct, label
 from cidet.transforms.clean import Clean
 from cidet.transforms.gmt import GMT
+from cidet.transforms.population import Population
 from cidet.transforms.simulator import Simulator
 from cidet.transforms.vocoder import MVC, ChannelVocoder
 
-_SIMULATORS = {"none": Clean, "gmt": GMT, "mvc": MVC, "vocoder": ChannelVocoder}
+_SIMULATORS = {
+    "none": Clean,
+    "gmt": GMT,
+    "mvc": MVC,
+    "vocoder": ChannelVocoder,
+    "population": Population,
+}
 
 
 def build_simulator(settings: Mapping[str, Any], sample_rate: int = 16000) -> Simulator:

@@ -15,6 +15,9 @@ from cidet.transforms.kernels import (
     store_within,
     whole_lanes,
 )
+from cidet.transforms.pieces import overlapping
+
+_ENERGY_PIECE = 2**20  # samples that are held in float64 at a time
 
 
 def delay(signal: Tensor, lengths: Tensor, samples: int, width: int) -> Tensor:
@@ -28,7 +31,9 @@ def without_padding(signal: Tensor, lengths: Tensor) -> Tensor:
 
 def energy(signal: Tensor) -> Tensor:
     """Sum of squares over time, in float64 so that trailing zeros do not change the rounding."""
-    return torch.linalg.vector_norm(signal, dim=-1, dtype=torch.float64).square()
+    pieces = overlapping(signal, _ENERGY_PIECE, 0, 0)
+    norms = [torch.linalg.vector_norm(piece, dim=1, dtype=torch.float64) for piece in pieces]
+    return torch.stack(norms).square().sum(dim=0)
 
 
 def gain_between(energy_now: Tensor, energy_wanted: Tensor) -> Tensor:

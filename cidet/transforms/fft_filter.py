@@ -4,6 +4,8 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+HILBERT_REACH = 2**15  # samples on each side
+
 
 def centred_convolution(signal: Tensor, taps: Tensor) -> Tensor:
     """Filter along time without delay or wrap-around; leading axes broadcast. `taps` is odd."""
@@ -14,7 +16,8 @@ def centred_convolution(signal: Tensor, taps: Tensor) -> Tensor:
 
 
 def hilbert_transform(signal: Tensor) -> Tensor:
-    """The ideal transform of a signal that is zero outside, so padding changes nothing."""
-    lags = torch.arange(1 - signal.shape[-1], signal.shape[-1], device=signal.device)
-    taps = torch.where(lags % 2 == 1, 2 / torch.pi / lags.to(signal.dtype), 0)
-    return centred_convolution(signal, taps)
+    """Of a signal that is zero outside. The ideal taps fade over the far half of their reach."""
+    reach = min(signal.shape[-1], HILBERT_REACH)
+    lags = torch.arange(1 - reach, reach, device=signal.device, dtype=signal.dtype)
+    fade = (torch.pi * (lags.abs() / HILBERT_REACH).clamp(min=0.5)).sin().square()
+    return centred_convolution(signal, torch.where(lags % 2 == 1, 2 / torch.pi * fade / lags, 0))

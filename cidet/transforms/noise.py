@@ -10,11 +10,13 @@ _RUN = 64  # values that one kernel call draws
 _CENTRE, _SCALE = np.float32(0.5 - 2**22), np.float32(2**-22)  # from 23 bits to (-1, 1)
 
 
-def uniform_noise(seeds: Tensor, streams: int, count: int, dtype: torch.dtype) -> Tensor:
-    """(batch, streams, count) independent values in (-1, 1); larger sizes only add to them."""
+def uniform_noise(
+    seeds: Tensor, streams: int, count: int, dtype: torch.dtype, start: int = 0
+) -> Tensor:
+    """(batch, streams, count) independent values in (-1, 1), from `start` in endless streams."""
     runs = -(-count // _RUN)
     noise = torch.empty(len(seeds), streams, runs, _RUN, dtype=dtype, device=seeds.device)
-    launch(_draw, (len(seeds), streams * runs, 1), noise, seeds.contiguous())
+    launch(_draw, (len(seeds), streams * runs, 1), noise, seeds.contiguous(), start)
     return noise.flatten(2)[..., :count]
 
 
@@ -28,9 +30,9 @@ def _split_mix(key: np.uint64, position: int) -> np.uint64:
 
 
 @compiled
-def _draw(clip: int, row: int, _: int, noise: Array, seeds: Array) -> None:
+def _draw(clip: int, row: int, _: int, noise: Array, seeds: Array, start: int) -> None:
     stream, run = divmod(row, noise.shape[2])
     key = _split_mix(np.uint64(seeds[clip]), stream)
     for n in range(_RUN):
-        top_bits = np.int32(_split_mix(key, run * _RUN + n) >> np.uint64(41))
+        top_bits = np.int32(_split_mix(key, start + run * _RUN + n) >> np.uint64(41))
         noise[clip, stream, run, n] = (np.float32(top_bits) + _CENTRE) * _SCALE

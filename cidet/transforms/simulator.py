@@ -44,19 +44,20 @@ class Simulator(nn.Module, ABC):
             return waveform
         with full_precision(waveform.device):
             if waveform.device.type != "cpu":
-                return self._simulate_group(waveform, lengths, seeds)
+                return self._simulate_group(without_padding(waveform, lengths), lengths, seeds)
             clips = waveform.unbind()
             rows: dict[int, Tensor] = {}
             for group, width in _groups_of_similar_length(lengths.tolist()):
-                stacked = torch.stack([clips[index][:width] for index in group])
+                stacked = _stacked([clips[index][:width] for index in group])
+                if lengths[group].min() < width:
+                    stacked = without_padding(stacked, lengths[group])
                 simulated = self._simulate_group(stacked, lengths[group], seeds[group])
                 if width < waveform.shape[1]:
                     simulated = nn.functional.pad(simulated, (0, waveform.shape[1] - width))
                 rows.update(zip(group, simulated, strict=True))
-            return torch.stack([rows[index] for index in range(len(clips))])
+            return _stacked([rows[index] for index in range(len(clips))])
 
     def _simulate_group(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
-        waveform = without_padding(waveform, lengths)
         # Thresholds would turn a clip with NaN into plausible sound; keep it NaN instead.
         zero_or_nan = 0 * waveform.detach().sum(dim=1, keepdim=True)
         return self.simulate(waveform, lengths, seeds) + zero_or_nan
@@ -87,6 +88,11 @@ def _per_clip(name: str, values: PerClip, default: int, waveform: Tensor) -> Ten
     if tensor.shape != waveform.shape[:1] or (tensor.is_floating_point() and len(tensor)):
         raise InputError(f"{name} must hold one integer for each of the {len(waveform)} clips.")
     return tensor.to(waveform.device, torch.int64, non_blocking=tensor.device.type == "cpu")
+
+
+def _stacked(clips: list[Tensor]) -> Tensor:
+    """A single clip is not copied, for it may be an hour long."""
+    return torch.stack(clips) if len(clips) > 1 else clips[0][None]
 
 
 def _groups_of_similar_length(lengths: list[int]) -> Iterator[tuple[list[int], int]]:

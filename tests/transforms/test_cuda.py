@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import cidet.transforms
-from cidet.transforms import GMT, MVC, ChannelVocoder
+from cidet.transforms import GMT, MVC, ChannelVocoder, Population
 from cidet.transforms.gmt import nerve
 from tests.signals import babble, snr_db
 
@@ -19,6 +19,7 @@ SIMULATORS = {
     "gmt": GMT(),
     "gmt_noise": GMT(carrier="noise", presentation_db_spl=65),
     "mvc": MVC(),
+    "population": Population(),
     "noise_spread": ChannelVocoder(envelope="hilbert", synthesis_slope_db_per_octave=12),
     "tones": ChannelVocoder(carrier="tone", peaks=4, residual_hearing_hz=300),
 }
@@ -53,7 +54,8 @@ def test_every_kernel_compiles_for_sm_90():
 
 
 @every_simulator
-def test_nothing_leaves_the_device_or_waits_for_it(simulator, monkeypatch):
+@pytest.mark.parametrize("width", [5000, 300000], ids=["whole", "in_pieces"])
+def test_nothing_leaves_the_device_or_waits_for_it(simulator, width, monkeypatch):
     """The meta device holds no values, so reading one back or mixing in a CPU tensor fails."""
     devices = set()
 
@@ -61,7 +63,7 @@ def test_nothing_leaves_the_device_or_waits_for_it(simulator, monkeypatch):
         devices.update(each.device.type for each in arguments if torch.is_tensor(each))
 
     monkeypatch.setattr(import_module("cidet.transforms.kernels.launch"), "_run_on_cpu", record)
-    clips = torch.empty(3, 5000, device="meta", requires_grad=True)
+    clips = torch.empty(3, width, device="meta", requires_grad=True)
     output = simulator(clips, torch.tensor([5000, 10, 300]), torch.arange(3, device="meta"))
     output.sum().backward()
     assert output.is_meta and output.shape == clips.grad.shape == clips.shape

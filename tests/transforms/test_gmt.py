@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -6,31 +8,60 @@ import torch
 from cidet.errors import InputError
 from cidet.transforms import GMT
 from cidet.transforms.gmt import cochlea
-from cidet.transforms.gmt.nerve import Nerve
-from cidet.transforms.gmt.processor import process
-from cidet.transforms.gmt.stimulation import current_map
 from cidet.transforms.polyphase import resampler
 from tests.signals import babble, band_level_db, level_db, snr_db, tone
 
 
-def dense_nerve(electrodogram, spread):
+def dense_nerve(electrodogram, spread=1, insertion_shift_mm=0, **_):
     """The nerve model written out sample by sample, in float64."""
-    drive = np.clip(
-        1.25 * (cochlea.spread_weights(spread).T @ electrodogram.clip(0) - 50) / 550, 0, 1
-    )
+    place_mm = np.log10(np.geomspace(381.5, 5046.4, 16) / 165.4 + 0.88) / 0.06  # Greenwood's map
+    electrodes_hz = 165.4 * (10 ** (0.06 * (place_mm + insertion_shift_mm)) - 0.88)
+    octaves = np.log2(cochlea.PLACES_HZ[:, None] / electrodes_hz) / spread
+    weights = np.interp(octaves, cochlea._SPREAD_OCTAVES, cochlea._SPREAD_WEIGHT)
+    drive = np.clip(1.25 * (weights @ electrodogram.clip(0) - 50) / 550, 0, 1)
     activity, decay = np.expm1(5 * drive) / np.expm1(5), np.exp(-1 / 555.56)
     follower, state = np.zeros_like(activity), 0
     for n, now in enumerate(activity.T):
         state = follower[:, n] = np.maximum(decay * state + (1 - decay) * now, now)
     blocks = follower[:, : follower.shape[1] // 278 * 278].reshape(len(follower), -1, 278)
-    return cochlea.TONE_WEIGHTS.T @ ((blocks.sum(axis=2) + blocks[..., -1]) / 278)
+    return cochlea.TONE_WEIGHTS[: len(weights)].T @ ((blocks.sum(axis=2) + blocks[..., -1]) / 278)
 
 
-@pytest.mark.parametrize(("spread", "comfort_ua"), [(0.3, 500), (1, 900), (4, 350)])
-def test_the_sparse_nerve_equals_the_dense_model(spread, comfort_ua):
-    gmt, clip = GMT(spread=spread, comfort_ua=comfort_ua), babble(5000)[None]
-    expected = dense_nerve(gmt.electrodogram(clip)[0].double().numpy(), spread)
-    assert snr_db(gmt.tone_amplitudes(clip)[0], expected) > 85
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"spread": 0.3},
+        {"comfort_ua": 900},
+        {"spread": 4, "comfort_ua": 350},
+        {"spread": 0.05, "channels": 1, "insertion_shift_mm": -0.5},
+        {"channels": 6, "insertion_shift_mm": 3.5},
+    ],
+)
+def test_the_sparse_nerve_equals_the_dense_model(settings):
+    gmt, clip = GMT(**settings), babble(5000)[None]
+    expected = dense_nerve(gmt.electrodogram(clip)[0].double().numpy(), **settings)
+    assert expected.any() and snr_db(gmt.tone_amplitudes(clip)[0], expected) > 85
+
+
+def test_fewer_channels_merge_bands_and_steer_between_the_electrodes_that_are_left():
+    gmt, clip = GMT(channels=4), babble(5000)[None]
+    active, first_bins = np.array([0, 4, 8, 11, 15]), [5, 12, 23, 38, 119]
+    stages = gmt.stages(clip)
+    signal = np.pad(stages.gain_controlled.signal[0].double().numpy(), (236, 0))
+    frames = np.lib.stride_tricks.sliding_window_view(signal, 256)[::20]
+    bins = np.fft.rfft(frames * (np.blackman(256) + np.hanning(256)) / 2) * (-1) ** np.arange(129)
+    for channel, (start, stop) in enumerate(pairwise(first_bins)):
+        runs = np.add.reduceat(bins[:, start:stop], np.arange(0, stop - start, 4), axis=1)
+        expected = np.log2(2**16 * (abs(runs) ** 2).sum(axis=1)).clip(0)
+        assert snr_db(stages.envelope[0, : len(frames), channel], expected) > 90
+
+    share = ((stages.peaks.place[0, :, :4].numpy() - active[:-1]) / np.diff(active)).clip(0, 1)
+    assert abs(stages.peaks.steering[0, :, :4].numpy() - share).max() <= 1 / 16 + 1e-6
+    for pulses in (gmt.electrodogram(clip), gmt.electrode_currents(clip)):
+        assert pulses[0].any(dim=1).nonzero().flatten().tolist() == active.tolist()
+    usual = GMT(channels=4, threshold_ua=0).electrode_currents(clip)[0]
+    fitted = GMT(channels=4, threshold_ua=0, comfort_ua=(50.0 * np.arange(16)).tolist())
+    assert snr_db(fitted.electrode_currents(clip)[0], usual * torch.arange(16)[:, None] / 10) > 100
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100])
@@ -100,19 +131,6 @@ def test_presentation_level_replaces_the_level_of_the_file():
         assert snr_db(GMT(presentation_db_spl=65).stages(scale * clip).envelope, expected) > 90
 
 
-def test_each_clip_of_a_batch_can_have_its_own_fitting():
-    clips, lengths = torch.stack([babble(4000, seed) for seed in (1, 2)]), torch.tensor([4000] * 2)
-    fittings = [(400.0, 0.5), (600.0, 2.0)]
-    maps = [current_map(np.full(16, 50.0), np.full(16, comfort), 60) for comfort, _ in fittings]
-    nerve = Nerve(np.stack([cochlea.spread_weights(spread) for _, spread in fittings]))
-    currents = process(clips, lengths, torch.tensor(np.stack(maps)).float()).stimulation.currents_ua
-    for clip, together, (comfort, spread) in zip(
-        clips, nerve.tone_amplitudes(currents), fittings, strict=True
-    ):
-        alone = GMT(17400, comfort_ua=comfort, spread=spread).tone_amplitudes(clip[None])[0]
-        assert snr_db(together.T, alone) > 100
-
-
 def gain_control_workout():
     """Silence-like quiet, a sudden bang, a swell, then a long fade: every branch of the control."""
     envelope = np.concatenate(
@@ -121,7 +139,10 @@ def gain_control_workout():
     return babble(len(envelope), dtype=torch.float64) * torch.tensor(envelope)
 
 
-@pytest.mark.parametrize("settings", [{}, {"carrier": "noise", "presentation_db_spl": 70}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"carrier": "noise", "presentation_db_spl": 70}, {"channels": 5, "insertion_shift_mm": 2}],
+)
 def test_gradients_match_finite_differences_with_the_discrete_choices_fixed(settings):
     gmt, workout = GMT(**settings), gain_control_workout()
     clips = torch.stack([workout, babble(len(workout), 1, dtype=torch.float64)]).requires_grad_()
@@ -169,6 +190,8 @@ def test_the_carriers_depth_passes_a_gradient_through_the_peak_frequency():
     ("settings", "message"),
     [
         ({"carrier": "pulse"}, "carrier must be one of tone, noise"),
+        ({"channels": 16}, "channels must be a whole number, at least 1 and at most 15"),
+        ({"insertion_shift_mm": 11}, "insertion_shift_mm must be"),
         ({"spread": 0}, "spread must be"),
         ({"spread": float("nan")}, "spread must be"),
         ({"comfort_ua": [500] * 15}, "16: one for each electrode"),

@@ -55,8 +55,11 @@ def test_tone_amplitudes_and_audio_match(reference):
 
     samples, blocks = len(reference["audio"]), torch.tensor(amplitudes.shape[2:])
     phases = torch.tensor(reference["tone_phases"])[None]
-    audio = Resynthesis(241 * 55556 / 278).on_tones(amplitudes.mT, blocks, phases, samples)
-    assert snr_db(set_level(audio, torch.tensor([samples]), -25)[0], reference["audio"]) > 85
+    lengths = torch.tensor([samples])
+    (audio,) = Resynthesis(241 * 55556 / 278).on_tones(
+        amplitudes.mT, blocks, phases, lengths, samples
+    )
+    assert snr_db(set_level(audio, lengths, -25)[0], reference["audio"]) > 85
 
 
 def test_cases_match_in_one_padded_batch(shared):

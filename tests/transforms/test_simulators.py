@@ -11,7 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cidet.errors import InputError
-from cidet.transforms import GMT, MVC, ChannelVocoder, Clean, build_simulator, simulator_label
+from cidet.transforms import (
+    GMT,
+    MVC,
+    ChannelVocoder,
+    Clean,
+    Population,
+    build_simulator,
+    simulator_label,
+)
 from cidet.transforms.noise import uniform_noise
 from tests.signals import babble, level_db, snr_db
 
@@ -19,6 +27,7 @@ EXACT = {
     "gmt": GMT(),
     "gmt_level": GMT(presentation_db_spl=65),
     "mvc": MVC(),
+    "population": Population(),
     "level": Clean(level_dbfs=-25),
 }
 # These use an FFT or a matrix product, whose rounding depends on the padded length.
@@ -165,5 +174,5 @@ def test_labels_name_only_what_differs_from_the_defaults():
 def test_unknown_simulators_and_settings_are_named():
     with pytest.raises(InputError, match="must be one of none, gmt"):
         build_simulator({"name": "os.system"})
-    with pytest.raises(InputError, match="gmt simulator has no setting 'channels'"):
-        build_simulator({"name": "gmt", "channels": 4})
+    with pytest.raises(InputError, match="gmt simulator has no setting 'peaks'"):
+        build_simulator({"name": "gmt", "peaks": 4})

@@ -1,11 +1,15 @@
 """Where electrodes and nerve places lie, how current spreads, and which tones the places feed."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from cidet.transforms.gmt.stimulation import ELECTRODES
 from cidet.transforms.gmt.timing import PULSE_RATE_HZ
 from cidet.transforms.kernels import whole_lanes
+from cidet.transforms.table import Table
+from cidet.transforms.vocoder.bands import shifted_hz
 
 # fmt: off
 _SPREAD_OCTAVES, _SPREAD_WEIGHT = np.array([
@@ -30,7 +34,7 @@ _DEEMPHASIS_DB = {
 _BIN_HZ = PULSE_RATE_HZ / 556
 _AUDIBLE_TONES = 17  # of 20; no place feeds the top three
 
-_ELECTRODE_HZ = np.geomspace(381.5, 5046.4, ELECTRODES)
+_ELECTRODE_HZ = Table(np.geomspace(381.5, 5046.4, ELECTRODES))
 _ALL_PLACES_HZ = np.concatenate([np.linspace(150, 850, 40), np.geomspace(870, 8000, 260)])
 
 
@@ -60,10 +64,22 @@ def _tone_weights() -> NDArray[np.float64]:
 _IS_HEARD = _tone_weights().any(axis=1)
 _SPARE_PLACES = whole_lanes(_IS_HEARD.sum()) - _IS_HEARD.sum()
 TONE_WEIGHTS = np.pad(_tone_weights()[_IS_HEARD], [(0, _SPARE_PLACES), (0, 0)])
+PLACES_HZ = _ALL_PLACES_HZ[_IS_HEARD]
+
+_PLACE_OCTAVES = Table(np.log2(PLACES_HZ))
+_SLOPES = np.diff(_SPREAD_WEIGHT, append=0) / np.diff(_SPREAD_OCTAVES, append=np.inf)
+_PROFILE = Table([_SPREAD_OCTAVES, _SPREAD_WEIGHT, _SLOPES])
 
 
-def spread_weights(spread: float) -> NDArray[np.float64]:
-    """(electrode, place): the share of a current that arrives. `spread` stretches the profile."""
-    octaves = np.log2(_ALL_PLACES_HZ[_IS_HEARD] / _ELECTRODE_HZ[:, None]) / spread
-    weights = np.interp(octaves, _SPREAD_OCTAVES, _SPREAD_WEIGHT)
-    return np.pad(weights, [(0, 0), (0, _SPARE_PLACES)])
+def spread_weights(electrodes: Tensor, spread: Tensor, shift_mm: Tensor) -> Tensor:
+    """(fitting, electrode, place): the share of a current that arrives.
+
+    `electrodes` (fitting, electrode) numbers them from the apex. `spread` stretches the profile.
+    """
+    electrodes_hz = shifted_hz(_ELECTRODE_HZ.like(spread)[electrodes], shift_mm[:, None])
+    octaves = _PLACE_OCTAVES.like(spread) - electrodes_hz.log2()[..., None]
+    octaves = (octaves / spread[:, None, None]).clamp(min=_SPREAD_OCTAVES[0])
+    knots, weights, slopes = _PROFILE.like(spread)
+    below = torch.bucketize(octaves, knots[1:], right=True)
+    arriving = weights.take(below) + slopes.take(below) * (octaves - knots.take(below))
+    return torch.nn.functional.pad(arriving, (0, _SPARE_PLACES))

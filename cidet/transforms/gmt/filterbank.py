@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -23,7 +24,6 @@ from cidet.transforms.kernels import (
     where,
     whole_lanes,
 )
-from cidet.transforms.table import Table
 
 CHANNELS = 15  # channel axes hold LANES entries; the spare one is ignored
 PEAK_POWER_FLOOR = 2e-6
@@ -33,7 +33,6 @@ _FIRST_BIN = np.cumsum([5, *_BINS_PER_CHANNEL])
 _RUN_BINS = 4
 _WINDOW = ((np.blackman(FRAME_SAMPLES) + np.hanning(FRAME_SAMPLES)) / 2).astype(np.float32)
 _LOG2_OFFSET = {1: 2233 / 1024, 2: 952 / 1024, 3: 62 / 1024}
-_ENVELOPE_SCALE = Table([2.0 ** (16 + _LOG2_OFFSET.get(n, 0)) for n in (*_BINS_PER_CHANNEL, 0)])
 
 # A lane takes one frame from each triple, so only a third of the calls look for peaks.
 _TRIPLE_HOP = FRAME_HOP * FRAMES_PER_PEAK
@@ -47,21 +46,33 @@ class Analysis(NamedTuple):
     peak_powers: Tensor  # (3, batch, triples, channel): below, at and above the peak's bin
 
 
-def analyse(signal: Tensor, lengths: Tensor, frames: int) -> Analysis:
+def channel_bins(electrodes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where the bands between these electrodes begin. Those of skipped electrodes are merged."""
+    return _FIRST_BIN[electrodes]
+
+
+def envelope_scales(first_bins: NDArray[np.int64]) -> NDArray[np.float64]:
+    counts = np.diff(first_bins, append=first_bins[-1])
+    return np.array([2.0 ** (16 + _LOG2_OFFSET.get(count, 0)) for count in counts])
+
+
+def analyse(
+    signal: Tensor, lengths: Tensor, frames: int, first_bins: Tensor, scales: Tensor
+) -> Analysis:
     """At least `frames` frames; frame m ends with sample 20 m + 19."""
     triples = whole_lanes(-(-frames // FRAMES_PER_PEAK))
     width = (triples + _TRIPLES_PER_FRAME) * _TRIPLE_HOP
     padded = delay(signal, lengths, FRAME_SAMPLES - FRAME_HOP, width)
     # (batch, offset, triple): one sample of neighbouring lanes' frames is then contiguous.
     columns = padded.unflatten(1, (-1, _TRIPLE_HOP)).transpose(1, 2).contiguous()
-    coherent, power, peak_bin, peak_powers = _ChannelSums.apply(columns, triples)
-    envelope = (coherent.flatten(1, 2) * _ENVELOPE_SCALE.like(signal)).clamp(min=1).log() / log(2)
+    coherent, power, peak_bin, peak_powers = _ChannelSums.apply(columns, first_bins, triples)
+    envelope = (coherent.flatten(1, 2) * scales[:, None]).clamp(min=1).log() / log(2)
     return Analysis(envelope, power.flatten(1, 2), peak_bin, peak_powers)
 
 
 class _ChannelSums(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, columns: Tensor, triples: int) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, columns: Tensor, first_bins: Tensor, triples: int) -> tuple[Tensor, ...]:
         batch = len(columns)
         coherent = columns.new_zeros(batch, triples, FRAMES_PER_PEAK, LANES)
         power = torch.zeros_like(coherent)
@@ -69,21 +80,21 @@ class _ChannelSums(torch.autograd.Function):
         peak_powers = columns.new_zeros(3, batch, triples, LANES)
         outputs = coherent, power, peak_bin, peak_powers
         grid = batch, FRAMES_PER_PEAK, triples
-        launch(_sum_channels, grid, columns, *outputs, scratch=FRAME_SAMPLES)
-        ctx.save_for_backward(columns, peak_bin)
+        launch(_sum_channels, grid, columns, first_bins, *outputs, scratch=FRAME_SAMPLES)
+        ctx.save_for_backward(columns, first_bins, peak_bin)
         ctx.mark_non_differentiable(peak_bin)
         return outputs
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        columns, peak_bin = ctx.saved_tensors
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        columns, first_bins, peak_bin = ctx.saved_tensors
         coherent, power, _, peak_powers = (gradient.contiguous() for gradient in gradients)
         result = columns.new_zeros(FRAMES_PER_PEAK, *columns.shape)
         grid = len(columns), FRAMES_PER_PEAK, peak_bin.shape[1]
-        arrays = columns, peak_bin, coherent, power, peak_powers, result
+        arrays = columns, first_bins, peak_bin, coherent, power, peak_powers, result
         launch(_sum_channels_back, grid, *arrays, scratch=2 * FRAME_SAMPLES)
-        return result.sum(dim=0), None
+        return result.sum(dim=0), None, None
 
 
 @compiled
@@ -92,6 +103,12 @@ def _spectrum(clip: int, third: int, triple: Lane, bins: Array, columns: Array) 
         later, offset = divmod(third * FRAME_HOP + n, _TRIPLE_HOP)
         bins[n] = columns[clip, offset, triple + later] * _WINDOW[n]
     real_dft(bins, 0)
+
+
+@compiled
+def _bins_of(first_bins: Array, clip: int, channel: int) -> tuple[int, int]:
+    fitting = clip % len(first_bins)
+    return first_bins[fitting, channel], first_bins[fitting, channel + 1]
 
 
 @compiled
@@ -120,6 +137,7 @@ def _sum_channels(
     triple: Lane,
     bins: Array,
     columns: Array,
+    first_bins: Array,
     coherent: Array,
     power: Array,
     peak_bin: Array,
@@ -128,7 +146,7 @@ def _sum_channels(
     _spectrum(clip, third, triple, bins, columns)
     zero = full_like(bins[0], 0)
     for channel in range(CHANNELS):
-        start, stop = _FIRST_BIN[channel], _FIRST_BIN[channel + 1]
+        start, stop = _bins_of(first_bins, clip, channel)
         total = zero
         for run in range(start, stop, _RUN_BINS):
             real, imag = _run_sum(bins, run, min(run + _RUN_BINS, stop))
@@ -163,6 +181,7 @@ def _sum_channels_back(
     triple: Lane,
     bins: Array,
     columns: Array,
+    first_bins: Array,
     peak_bin: Array,
     coherent: Array,
     power: Array,
@@ -175,7 +194,7 @@ def _sum_channels_back(
     for n in range(FRAME_SAMPLES):
         bins[back + n] = zero
     for channel in range(CHANNELS):
-        start, stop = _FIRST_BIN[channel], _FIRST_BIN[channel + 1]
+        start, stop = _bins_of(first_bins, clip, channel)
         by_run, by_bin = coherent[clip, triple, third, channel], power[clip, triple, third, channel]
         for run in range(start, stop, _RUN_BINS):
             run_stop = min(run + _RUN_BINS, stop)

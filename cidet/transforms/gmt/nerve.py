@@ -4,20 +4,20 @@ Between pulses a follower only decays. Dividing the decay out within a block lea
 changes at pulses alone, and each group of 16 places visits only the pulses that can reach it.
 """
 
-from math import exp, expm1
+from collections.abc import Iterable, Iterator
+from math import expm1
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cidet.transforms.gmt.cochlea import TONE_WEIGHTS
 from cidet.transforms.gmt.filterbank import CHANNELS
-from cidet.transforms.gmt.stimulation import SLOT_OF_CHANNEL
-from cidet.transforms.gmt.timing import BLOCK_SAMPLES, block_count
+from cidet.transforms.gmt.timing import BLOCK_SAMPLES, SETTLED_CYCLE, block_count
+from cidet.transforms.gmt.visits import DECAY, SLOTS, reach, visit_lists
 from cidet.transforms.kernels import (
     LANES,
     Array,
@@ -30,14 +30,11 @@ from cidet.transforms.kernels import (
     where,
 )
 from cidet.transforms.polyphase import PolyphaseFilter
-from cidet.transforms.table import Table
 
-_SLOTS = BLOCK_SAMPLES // 2  # pulses in a block; the firing order repeats every 15 blocks
 _DRIVE_PER_UA = 1.25 / 550
 _DRIVE_OFFSET = np.float32(-50 * _DRIVE_PER_UA)
-_DECAY = exp(-1 / 555.56)
-_INTAKE = np.float32(1 - _DECAY)
-_BLOCK_DECAY = np.float32(_DECAY**BLOCK_SAMPLES)
+_INTAKE = np.float32(1 - DECAY)
+_BLOCK_DECAY = np.float32(DECAY**BLOCK_SAMPLES)
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _NEGLIGIBLE = np.float32(1e-25)  # flushed, since denormals are slow
 
@@ -54,36 +51,34 @@ _RUN_IN_BLOCKS = 40
 _TO_TONES = PolyphaseFilter(TONE_WEIGHTS / expm1(5), hop=len(TONE_WEIGHTS))
 
 
-class Nerve:
-    """Tables for `weights` (fitting, electrode, place), with one fitting or one for each clip."""
+def pulse_tables(weights: Tensor, channels: Tensor) -> tuple[Tensor, Tensor]:
+    """What `tone_amplitudes` needs to know of spread weights (fitting, active electrode, place)."""
+    return weights * _DRIVE_PER_UA, reach(weights, channels)
 
-    def __init__(self, weights: NDArray[np.float64]) -> None:
-        touches = weights.reshape(*weights.shape[:2], -1, LANES).max(axis=(0, 3)) > 0
-        reaches = (touches[:-1] | touches[1:]).T  # (group, channel)
-        # What a state set at each sample adds to the block's energy, which counts the end twice.
-        decays = _DECAY ** np.arange(BLOCK_SAMPLES)
-        worth = (decays[::-1].cumsum()[::-1] + decays[-1]) / BLOCK_SAMPLES
 
-        # Entry 0 of a visit list holds its length and the share of the block's first state.
-        visits = np.zeros((len(reaches), CHANNELS, _SLOTS + 1), dtype=np.uint16)
-        factors = np.zeros((*visits.shape, 2))
-        for group, pattern in np.ndindex(visits.shape[:2]):
-            cycle, slot = np.divmod(pattern * _SLOTS % CHANNELS + np.arange(_SLOTS), CHANNELS)
-            channel = np.argsort(SLOT_OF_CHANNEL)[slot]
-            (reaching,) = reaches[group, channel].nonzero()
-            count, sample = len(reaching), 2 * reaching + 1
-            visits[group, pattern, : count + 1] = count, *(2 * LANES * cycle + channel)[reaching]
-            factors[group, pattern, 1 : count + 1, 0] = 1 / decays[sample]
-            factors[group, pattern, : count + 1, 1] = -np.diff([worth[0], *worth[sample], 0])
-        self._tables = Table(weights * _DRIVE_PER_UA), Table(visits), Table(factors)
+def tone_amplitudes(
+    pieces: Iterable[Tensor], piece_cycles: int, drive_weights: Tensor, reaches: Tensor
+) -> Iterator[Tensor]:
+    """Consecutive pieces (batch, blocks, tone) from the processor's overlapping ones."""
+    run_in_rounds = -(-_RUN_IN_BLOCKS // CHANNELS)
+    # Cycles and blocks begin together once in a round of the firing patterns: 139 and 15.
+    first_round = done_blocks = 0
+    for number, currents_ua in enumerate(pieces):
+        settled_ua = currents_ua[:, first_round * SLOTS - number * piece_cycles :]
+        amplitudes = _amplitudes(settled_ua, drive_weights, reaches)
+        first_block = first_round * CHANNELS
+        first_round = -(-((number + 1) * piece_cycles + SETTLED_CYCLE) // SLOTS)
+        stop_block = (first_round + run_in_rounds) * CHANNELS
+        yield amplitudes[:, done_blocks - first_block : stop_block - first_block]
+        done_blocks = stop_block
 
-    def tone_amplitudes(self, currents_ua: Tensor) -> Tensor:
-        """(batch, blocks, tone) from currents (batch, cycles, lower or upper, channel)."""
-        batch, blocks = len(currents_ua), block_count(currents_ua.shape[1])
-        tables = (table.like(currents_ua) for table in self._tables)
-        energy = _Follow.apply(currents_ua.flatten(1), blocks, *tables).flatten(1)
-        lengths = torch.full((batch,), energy.shape[1], device=energy.device)
-        return _TO_TONES(energy, lengths, blocks * _TO_TONES.phases).view(batch, blocks, -1)
+
+def _amplitudes(currents_ua: Tensor, *tables: Tensor) -> Tensor:
+    batch, blocks = len(currents_ua), block_count(currents_ua.shape[1])
+    lists = (table.like(currents_ua) for table in visit_lists())
+    energy = _Follow.apply(currents_ua.flatten(1).contiguous(), blocks, *tables, *lists).flatten(1)
+    lengths = torch.full((batch,), energy.shape[1], device=energy.device)
+    return _TO_TONES(energy, lengths, blocks * _TO_TONES.phases).view(batch, blocks, -1)
 
 
 class _Follow(torch.autograd.Function):
@@ -104,14 +99,14 @@ class _Follow(torch.autograd.Function):
         result = torch.zeros_like(ctx.saved_tensors[0])
         grid = len(gradient), 1, gradient.shape[2]
         arrays = *ctx.saved_tensors, gradient.contiguous(), result
-        launch(_follow_back, grid, *arrays, scratch=2 * (_SLOTS + 1))
-        return result, *[None] * 4
+        launch(_follow_back, grid, *arrays, scratch=2 * (SLOTS + 1))
+        return result, *[None] * 5
 
 
 @compiled
 def _first_pulse(block: int) -> np.uint64:
     """Where the cycle in which a block begins lies among the flattened currents."""
-    return np.uint64(block * _SLOTS // CHANNELS * 2 * LANES)
+    return np.uint64(block * SLOTS // CHANNELS * 2 * LANES)
 
 
 @compiled
@@ -144,25 +139,27 @@ def _follow(
     place: Lane,
     currents: Array,
     weights: Array,
+    reaches: Array,
     visits: Array,
     factors: Array,
     segment_blocks: int,
     energy: Array,
     starts: Array,
 ) -> None:
-    fitting, group, first = clip % len(weights), place // LANES, segment * segment_blocks
+    fitting, first = clip % len(weights), segment * segment_blocks
+    row = reaches[fitting, place // LANES]
     state = full_like(weights[0, 0, place], 0)
     for block in range(
         max(first - _RUN_IN_BLOCKS, 0), min(first + segment_blocks, energy.shape[1])
     ):
         pattern, start = block % CHANNELS, state
-        total = state * factors[group, pattern, 0, 1]
-        for visit in range(1, visits[group, pattern, 0] + 1):
-            pulse = _first_pulse(block) + visits[group, pattern, visit]
+        total = state * factors[row, pattern, 0, 1]
+        for visit in range(1, visits[row, pattern, 0] + 1):
+            pulse = _first_pulse(block) + visits[row, pattern, visit]
             root = _fourth_root(_drive(clip, fitting, place, currents, weights, pulse))
-            integrated, jumped = _after_pulse(state, root, factors[group, pattern, visit, 0])
+            integrated, jumped = _after_pulse(state, root, factors[row, pattern, visit, 0])
             state = max(integrated, jumped)
-            total += state * factors[group, pattern, visit, 1]
+            total += state * factors[row, pattern, visit, 1]
         state = where(state > _NEGLIGIBLE, state * _BLOCK_DECAY, _ZERO)
         if block >= first:
             energy[clip, block, place], starts[clip, block, place] = total, start
@@ -176,6 +173,7 @@ def _follow_back(
     slopes: Array,
     currents: Array,
     weights: Array,
+    reaches: Array,
     visits: Array,
     factors: Array,
     starts: Array,
@@ -183,15 +181,16 @@ def _follow_back(
     result: Array,
 ) -> None:
     """Replays each block from its first state to find its slopes, then walks it backwards."""
-    fitting, group = clip % len(weights), place // LANES
+    fitting = clip % len(weights)
+    row = reaches[fitting, place // LANES]
     by_state = zero = full_like(weights[0, 0, place], 0)
     for block in range(gradient.shape[1] - 1, -1, -1):
         pattern, state = block % CHANNELS, starts[clip, block, place]
-        count = np.int64(visits[group, pattern, 0])
+        count = np.int64(visits[row, pattern, 0])
         for visit in range(1, count + 1):
-            pulse = _first_pulse(block) + visits[group, pattern, visit]
+            pulse = _first_pulse(block) + visits[row, pattern, visit]
             drive = _drive(clip, fitting, place, currents, weights, pulse)
-            root, growth = _fourth_root(drive), factors[group, pattern, visit, 0]
+            root, growth = _fourth_root(drive), factors[row, pattern, visit, 0]
             integrated, jumped = _after_pulse(state, root, growth)
             state = max(integrated, jumped)
             slope = (((_D4 * drive + _D3) * drive + _D2) * drive + _D1) * drive + _P0
@@ -203,10 +202,10 @@ def _follow_back(
         by_energy = gradient[clip, block, place]
         by_state = where(abs(by_state) > _NEGLIGIBLE, by_state * _BLOCK_DECAY, zero)
         for visit in range(count, 0, -1):
-            pulse = np.int64(_first_pulse(block) + visits[group, pattern, visit])
-            by_state += by_energy * factors[group, pattern, visit, 1]
+            pulse = np.int64(_first_pulse(block) + visits[row, pattern, visit])
+            by_state += by_energy * factors[row, pattern, visit, 1]
             by_drive, channel = by_state * slopes[2 * visit], pulse % LANES
             add_to(result, (clip, pulse), by_drive * weights[fitting, channel, place])
             add_to(result, (clip, pulse + LANES), by_drive * weights[fitting, channel + 1, place])
             by_state *= slopes[2 * visit + 1]
-        by_state += by_energy * factors[group, pattern, 0, 1]
+        by_state += by_energy * factors[row, pattern, 0, 1]

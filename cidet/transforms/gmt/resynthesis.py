@@ -1,5 +1,6 @@
 """From tone amplitudes, one set per nerve block, back to sound."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from math import ceil, pi
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from cidet.transforms.clips import without_padding
 from cidet.transforms.fft_filter import centred_convolution
 from cidet.transforms.gmt.cochlea import TONE_EDGES_HZ, TONE_HZ
 from cidet.transforms.gmt.timing import BLOCK_SAMPLES, PULSE_RATE_HZ
@@ -28,16 +30,20 @@ from cidet.transforms.kernels import (
     whole_lanes,
 )
 from cidet.transforms.noise import uniform_noise
+from cidet.transforms.pieces import overlapping
 from cidet.transforms.table import Table
 
 _NOISE_FILTER_S = 0.064
+_PIECE_RAMPS = 3200  # 16 s
 
 
 class _Ramps(NamedTuple):
-    """Amplitudes as straight lines, one from each block to the next."""
+    """Amplitudes as straight lines, one from each block to the next, for one piece."""
 
     begin: Tensor  # (batch, ramp, tone)
     rise: Tensor  # (batch, ramp, tone)
+    first: int  # the number of the first ramp
+    samples: range
 
 
 class Resynthesis:
@@ -53,33 +59,42 @@ class Resynthesis:
         self._progress = Table([offsets / self._block_samples])
         self._sample_rate = sample_rate
 
-    def on_tones(self, amplitudes: Tensor, blocks: Tensor, phases: Tensor, width: int) -> Tensor:
-        """`amplitudes` (batch, block, tone) holds `blocks` for each clip; `phases`: radians."""
-        ramps = self._ramps(amplitudes, blocks, width)
-        count = ramps.begin.shape[1]
-        times = torch.arange(count + 1, dtype=torch.float64, device=blocks.device)
-        times *= self._block_samples
-        starts = times.ceil()
-        # sin(a + b) = sin a cos b + cos a sin b, with b tabulated over one ramp.
-        turns = (starts[:-1, None] * self._turns_per_sample.like(starts)).frac()
-        angles = 2 * pi * turns.to(amplitudes.dtype) + phases[:, None, : self._tones]
-        at_start = torch.stack([angles.sin(), angles.cos()])
-        lateness = ((starts - times) / self._block_samples).to(amplitudes.dtype)
-        tables = self._oscillators.like(amplitudes), self._progress.like(amplitudes)
-        return _Tones.apply(
-            *ramps, at_start, starts.long().clamp(max=width), lateness, *tables, width
-        )
+    def on_tones(
+        self, amplitudes: Tensor, blocks: Tensor, phases: Tensor, lengths: Tensor, width: int
+    ) -> Iterator[Tensor]:
+        """Consecutive pieces of sound, zero past `lengths`.
 
-    def on_noise(self, amplitudes: Tensor, blocks: Tensor, seeds: Tensor, width: int) -> Tensor:
+        `amplitudes` (batch, block, tone) holds `blocks` for each clip; `phases` is in radians.
+        """
+        tables = self._oscillators.like(amplitudes), self._progress.like(amplitudes)
+        for begin, rise, first, samples in self._ramps(amplitudes, blocks, width):
+            knots = torch.arange(first, first + begin.shape[1] + 1, device=blocks.device)
+            times = knots.double() * self._block_samples
+            starts = times.ceil()
+            # sin(a + b) = sin a cos b + cos a sin b, with b tabulated over one ramp.
+            turns = (starts[:-1, None] * self._turns_per_sample.like(starts)).frac()
+            angles = 2 * pi * turns.to(begin.dtype) + phases[:, None, : self._tones]
+            at_start = torch.stack([angles.sin(), angles.cos()])
+            lateness = ((starts - times) / self._block_samples).to(begin.dtype)
+            columns = starts.long().clamp(max=samples.stop) - samples.start
+            audio = _Tones.apply(begin, rise, at_start, columns, lateness, *tables, len(samples))
+            yield without_padding(audio, lengths - samples.start)
+
+    def on_noise(
+        self, amplitudes: Tensor, blocks: Tensor, seeds: Tensor, lengths: Tensor, width: int
+    ) -> Iterator[Tensor]:
         """As `on_tones`, each tone replaced by equally strong noise that fills its step."""
-        begin, rise = self._ramps(amplitudes, blocks, width)
-        times = torch.arange(width, dtype=torch.float64, device=blocks.device) / self._block_samples
-        ramp, progress = times.long(), times.frac().to(amplitudes.dtype)
         filters = self._noise_filters.like(amplitudes)
         run_in = filters.shape[1] // 2
-        white = uniform_noise(seeds, self._tones, width + 2 * run_in, amplitudes.dtype)
-        bands = centred_convolution(white, filters)[..., run_in:-run_in].transpose(1, 2)
-        return ((begin[:, ramp] + rise[:, ramp] * progress[:, None]).abs() * bands).sum(dim=2)
+        for begin, rise, first, samples in self._ramps(amplitudes, blocks, width):
+            numbers = torch.arange(samples.start, samples.stop, device=blocks.device)
+            times = numbers.double() / self._block_samples - first
+            ramp = times.long().clamp(max=begin.shape[1] - 1)
+            sizes = (begin[:, ramp] + rise[:, ramp] * (times - ramp).to(rise.dtype)[:, None]).abs()
+            count = len(samples) + 2 * run_in
+            white = uniform_noise(seeds, self._tones, count, begin.dtype, samples.start)
+            bands = centred_convolution(white, filters)[..., run_in:-run_in].transpose(1, 2)
+            yield without_padding((sizes * bands).sum(dim=2), lengths - samples.start)
 
     @cached_property
     def _noise_filters(self) -> Table:
@@ -88,14 +103,18 @@ class Resynthesis:
         filters = np.array([scipy.signal.firwin(taps, e, pass_zero=False, fs=rate) for e in edges])
         return Table(filters / np.linalg.norm(filters, axis=1, keepdims=True))
 
-    def _ramps(self, amplitudes: Tensor, blocks: Tensor, width: int) -> _Ramps:
+    def _ramps(self, amplitudes: Tensor, blocks: Tensor, width: int) -> Iterator[_Ramps]:
         """A clip's amplitudes go on in a straight line for one block after its last, then hold."""
         knots = torch.arange(int(width / self._block_samples) + 2, device=blocks.device)
         clips, last = torch.arange(len(blocks), device=blocks.device)[:, None], blocks[:, None] - 1
         amplitudes = amplitudes[..., : self._tones]
         last_rise = amplitudes[clips, last] - amplitudes[clips, last - 1]
         values = amplitudes[clips, knots.minimum(last)] + (knots > last)[..., None] * last_rise
-        return _Ramps(values[:, :-1].contiguous(), values.diff(dim=1).contiguous())
+        for number, piece in enumerate(overlapping(values, _PIECE_RAMPS, 0, 1)):
+            first = number * _PIECE_RAMPS
+            start, stop = (ceil(n * self._block_samples) for n in (first, first + _PIECE_RAMPS))
+            begin, rise = piece[:, :-1].contiguous(), piece.diff(dim=1).contiguous()
+            yield _Ramps(begin, rise, first, range(start, min(stop, width)))
 
 
 class _Tones(torch.autograd.Function):

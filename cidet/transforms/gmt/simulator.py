@@ -4,39 +4,28 @@ from collections.abc import Sequence
 from math import pi
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from cidet.errors import InputError
 from cidet.settings import check_choice, check_number
-from cidet.transforms.clips import delay, set_level, without_padding
-from cidet.transforms.gmt.cochlea import TONE_HZ, spread_weights
-from cidet.transforms.gmt.nerve import Nerve
-from cidet.transforms.gmt.processor import Stages, process
+from cidet.transforms.clips import set_level, without_padding
+from cidet.transforms.gmt.cochlea import TONE_HZ
+from cidet.transforms.gmt.fitting import LIMITS, Fitter, Fittings, Implant, active_electrodes
+from cidet.transforms.gmt.nerve import tone_amplitudes
+from cidet.transforms.gmt.processor import Processor, Stages
 from cidet.transforms.gmt.resynthesis import Resynthesis
-from cidet.transforms.gmt.stimulation import (
-    ELECTRODES,
-    MAX_CURRENT_UA,
-    current_map,
-    electrodogram,
-)
-from cidet.transforms.gmt.timing import (
-    CYCLE_SAMPLES,
-    PROCESSOR_RATE_HZ,
-    Count,
-    block_count,
-    cycle_count,
-    frame_count,
-)
+from cidet.transforms.gmt.stimulation import ELECTRODES, MAX_CURRENT_UA, electrodogram
+from cidet.transforms.gmt.timing import CYCLE_SAMPLES, SETTLED_CYCLE, block_count
 from cidet.transforms.noise import uniform_noise
-from cidet.transforms.polyphase import resampler
+from cidet.transforms.pieces import joined
 from cidet.transforms.simulator import PerClip, Simulator, checked_clips
 from cidet.transforms.table import Table
 
 OUTPUT_LEVEL_DBFS = -25.0
 
 _FULL_SCALE_DB_SPL = 111.6
-_SHORTEST_CLIP = PROCESSOR_RATE_HZ // 100
 
 
 class GMT(Simulator):
@@ -51,6 +40,9 @@ class GMT(Simulator):
         presentation_db_spl: The RMS level at which each clip is played. By default it goes in
             as it is, full scale being 111.6 dB SPL peak.
         carrier: "tone", or "noise" for a band of noise in place of each tone.
+        channels: With fewer than 15, electrodes are switched off evenly along the array, and
+            the bands on both sides of each are merged.
+        insertion_shift_mm: A shallow insertion: the array lies this much nearer the base.
     """
 
     def __init__(
@@ -62,6 +54,8 @@ class GMT(Simulator):
         spread: float = 1.0,
         presentation_db_spl: float | None = None,
         carrier: str = "tone",
+        channels: int = 15,
+        insertion_shift_mm: float = 0.0,
     ) -> None:
         super().__init__(sample_rate)
         thresholds = _per_electrode("threshold_ua", threshold_ua)
@@ -69,72 +63,92 @@ class GMT(Simulator):
         if (comforts < thresholds).any():
             raise InputError("comfort_ua must not lie below threshold_ua at any electrode.")
         check_number("input_range_db", input_range_db, 1, 120)
-        check_number("spread", spread, 0.05, 20)
+        for name, value in zip(LIMITS, (channels, spread, insertion_shift_mm), strict=True):
+            check_number(name, value, *LIMITS[name], whole=name == "channels")
         if presentation_db_spl is not None:
             check_number("presentation_db_spl", presentation_db_spl, 0, 130)
         check_choice("carrier", carrier, ["tone", "noise"])
 
         self._presentation_db_spl, self._carrier = presentation_db_spl, carrier
-        is_native = sample_rate == PROCESSOR_RATE_HZ
-        self._resampler = None if is_native else resampler(sample_rate, PROCESSOR_RATE_HZ)
-        self._current_maps = Table([current_map(thresholds, comforts, input_range_db)])
-        self._nerve = Nerve(spread_weights(spread)[None])
-        self._resynthesis = Resynthesis(sample_rate)
+        self._processor, self._resynthesis = Processor(sample_rate), Resynthesis(sample_rate)
+        self._fitter = Fitter(thresholds, comforts, input_range_db)
+        self._electrodes = Table(active_electrodes(channels))
+        placing = torch.tensor([[spread], [insertion_shift_mm]], dtype=torch.float64, device="cpu")
+        own = Fittings(torch.tensor([channels], device="cpu"), *placing)
+        self._own_tables = [Table(each) for each in self._fitter.implant(own, torch.float64)]
 
-    def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
-        currents_ua = self._process(waveform, lengths).stimulation.currents_ua
-        amplitudes = self._nerve.tone_amplitudes(currents_ua)
-        blocks, width = block_count(self._cycles(lengths)), waveform.shape[1]
+    def simulate(
+        self, waveform: Tensor, lengths: Tensor, seeds: Tensor, fittings: Fittings | None = None
+    ) -> Tensor:
+        """With `fittings`, each clip has its own instead of this simulator's."""
+        amplitudes = self._amplitudes(waveform, lengths, self._implant(waveform, fittings))
+        blocks, width = block_count(self._processor.cycles(lengths)), waveform.shape[1]
         if self._carrier == "noise":
-            audio = self._resynthesis.on_noise(amplitudes, blocks, seeds, width)
+            pieces = self._resynthesis.on_noise(amplitudes, blocks, seeds, lengths, width)
         else:
             phases = pi * uniform_noise(seeds, 1, len(TONE_HZ), waveform.dtype)[:, 0]
-            audio = self._resynthesis.on_tones(amplitudes, blocks, phases, width)
-        return set_level(without_padding(audio, lengths), lengths, OUTPUT_LEVEL_DBFS)
+            pieces = self._resynthesis.on_tones(amplitudes, blocks, phases, lengths, width)
+        return set_level(joined(pieces, width), lengths, OUTPUT_LEVEL_DBFS)
 
     def stages(self, waveform: Tensor, lengths: PerClip = None) -> Stages:
         """The processor's intermediate signals."""
         waveform, lengths = checked_clips(waveform, lengths)
-        return self._process(without_padding(waveform, lengths), lengths)
+        presented = self._presented(waveform, lengths)
+        return self._processor.stages(presented, lengths, self._implant(waveform))
 
     def electrodogram(self, waveform: Tensor, lengths: PerClip = None) -> Tensor:
         """Currents in µA, (batch, 16 electrodes from the apex, time at 55,556 Hz)."""
         waveform, lengths = checked_clips(waveform, lengths)
         pulses = electrodogram(self.stages(waveform, lengths).stimulation.currents_ua)
-        return _cut(pulses, self._cycles(lengths) * CYCLE_SAMPLES)
+        return _cut(self._along_array(pulses), self._processor.cycles(lengths) * CYCLE_SAMPLES)
 
-    def electrode_currents(self, waveform: Tensor, lengths: PerClip = None) -> Tensor:
+    def electrode_currents(
+        self, waveform: Tensor, lengths: PerClip = None, cycles: slice = slice(None)
+    ) -> Tensor:
         """Each electrode's larger pulse in µA, (batch, 16, time in cycles of 30 / 55,556 s)."""
         waveform, lengths = checked_clips(waveform, lengths)
-        lower, upper = self.stages(waveform, lengths).stimulation.currents_ua.unbind(2)
+        processor, presented = self._processor, self._presented(waveform, lengths)
+        pieces = (
+            piece[:, SETTLED_CYCLE if number else 0 : SETTLED_CYCLE + processor.piece_cycles]
+            for number, piece in enumerate(
+                processor.currents(presented, lengths, self._implant(waveform))
+            )
+        )
+        total = processor.cycles(waveform.shape[1])
+        lower, upper = joined(pieces, total, cycles).unbind(2)
         # The spare channel carries no current, so rolling it round changes nothing.
-        return _cut(lower.maximum(upper.roll(1, dims=2)).mT, self._cycles(lengths))
+        larger = self._along_array(lower.maximum(upper.roll(1, dims=2)).mT)
+        return _cut(larger, processor.cycles(lengths) - cycles.indices(total)[0])
 
     def tone_amplitudes(self, waveform: Tensor, lengths: PerClip = None) -> Tensor:
         """What the nerve passes on, (batch, 17 tones, time in blocks of 278 / 55,556 s)."""
         waveform, lengths = checked_clips(waveform, lengths)
-        currents_ua = self.stages(waveform, lengths).stimulation.currents_ua
-        amplitudes = self._nerve.tone_amplitudes(currents_ua).transpose(1, 2)
-        return _cut(amplitudes, block_count(self._cycles(lengths)))
+        amplitudes = self._amplitudes(waveform, lengths, self._implant(waveform))
+        return _cut(amplitudes.mT, block_count(self._processor.cycles(lengths)))
 
-    def _process(self, waveform: Tensor, lengths: Tensor) -> Stages:
-        if self._presentation_db_spl is not None:
-            waveform = set_level(waveform, lengths, self._presentation_db_spl - _FULL_SCALE_DB_SPL)
-        width = max(self._resampled(waveform.shape[1]), _SHORTEST_CLIP)
-        if self._resampler is None:
-            signal = delay(waveform, lengths, 0, width)
-        else:
-            signal = self._resampler(waveform, lengths, width)
-        return process(signal, self._processor_samples(lengths), self._current_maps.like(signal))
+    def _implant(self, like: Tensor, fittings: Fittings | None = None) -> Implant:
+        if fittings is None:
+            return Implant(*(table.like(like) for table in self._own_tables))
+        return self._fitter.implant(fittings, like.dtype)
 
-    def _resampled(self, samples: Count) -> Count:
-        return (samples * PROCESSOR_RATE_HZ + self.sample_rate - 1) // self.sample_rate
+    def _presented(self, waveform: Tensor, lengths: Tensor) -> Tensor:
+        if self._presentation_db_spl is None:
+            return waveform
+        level_dbfs = self._presentation_db_spl - _FULL_SCALE_DB_SPL
+        return set_level(without_padding(waveform, lengths), lengths, level_dbfs)
 
-    def _processor_samples(self, lengths: Tensor) -> Tensor:
-        return self._resampled(lengths).clamp(min=_SHORTEST_CLIP)
+    def _amplitudes(self, waveform: Tensor, lengths: Tensor, implant: Implant) -> Tensor:
+        processor = self._processor
+        currents = processor.currents(self._presented(waveform, lengths), lengths, implant)
+        pieces = tone_amplitudes(
+            currents, processor.piece_cycles, implant.drive_weights, implant.reach
+        )
+        return joined(pieces, block_count(processor.cycles(waveform.shape[1])))
 
-    def _cycles(self, lengths: Tensor) -> Tensor:
-        return cycle_count(frame_count(self._processor_samples(lengths)))
+    def _along_array(self, signals: Tensor) -> Tensor:
+        """From (batch, active electrode, time) to all electrodes."""
+        active = self._electrodes.like(signals)
+        return torch.zeros_like(signals).index_copy(1, active, signals[:, : len(active)])
 
 
 def _cut(signals: Tensor, lengths: Tensor) -> Tensor:

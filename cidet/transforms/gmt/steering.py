@@ -9,7 +9,6 @@ from torch import Tensor
 from cidet.transforms.gmt.filterbank import PEAK_POWER_FLOOR
 from cidet.transforms.gmt.frame_fft import FRAME_SAMPLES
 from cidet.transforms.gmt.timing import PROCESSOR_RATE_HZ
-from cidet.transforms.kernels import LANES
 from cidet.transforms.table import Table
 
 _STEERING_STEPS = 8
@@ -23,7 +22,6 @@ _PLACE_OF_BIN = np.array([0] * 6 + [
 ] + [7679] * 53) / 512
 # fmt: on
 _PLACE, _PLACE_PER_BIN = Table(_PLACE_OF_BIN), Table(np.diff(_PLACE_OF_BIN))
-_CHANNEL = Table(np.arange(float(LANES)))
 
 
 class Peaks(NamedTuple):
@@ -34,7 +32,7 @@ class Peaks(NamedTuple):
     steering: Tensor  # the share of the current that goes to the upper electrode
 
 
-def locate_peaks(peak_bin: Tensor, peak_powers: Tensor) -> Peaks:
+def locate_peaks(peak_bin: Tensor, peak_powers: Tensor, electrode_pairs: Tensor) -> Peaks:
     below, at, above = peak_powers.clamp(min=PEAK_POWER_FLOOR)
     rise, fall = (at / below).log(), (at / above).log()
     # With a side that does not slope away, this is half a bin towards the higher neighbour.
@@ -46,6 +44,6 @@ def locate_peaks(peak_bin: Tensor, peak_powers: Tensor) -> Peaks:
     lower = bins.int().clamp_(0, len(_PLACE_OF_BIN) - 2).flatten()
     place = _PLACE.like(bins).index_select(0, lower).view_as(bins)
     place += bins.frac() * _PLACE_PER_BIN.like(bins).index_select(0, lower).view_as(bins)
-    share = (place - _CHANNEL.like(bins)).clamp_(0, 1)
+    share = (place - electrode_pairs[:, :1]).div_(electrode_pairs[:, 1:]).clamp_(0, 1)
     steering = (share * _STEERING_STEPS + 0.5).floor_() / _STEERING_STEPS
     return Peaks(position * (PROCESSOR_RATE_HZ / FRAME_SAMPLES), place, steering)

@@ -23,6 +23,7 @@ from cidet.transforms.kernels import (
     to_float64,
     where,
 )
+from cidet.transforms.pieces import Relay
 from cidet.transforms.table import Table
 
 ELECTRODES = CHANNELS + 1
@@ -38,10 +39,10 @@ _ZERO, _ONE, _MAX_UA = np.float32(0), np.float32(1), np.float32(MAX_CURRENT_UA)
 def current_map(
     threshold_ua: NDArray[np.float64], comfort_ua: NDArray[np.float64], input_range_db: float
 ) -> NDArray[np.float64]:
-    """(lower or upper electrode, slope or offset, channel), from levels per electrode."""
+    """(lower or upper electrode, slope or offset, channel), from the active electrodes' levels."""
     ua_per_db = (comfort_ua - threshold_ua) / input_range_db
     lines = np.stack([ua_per_db * _DB_PER_LOG2, comfort_ua - ua_per_db * _COMFORT_LEVEL_DB])
-    return np.pad([lines[:, :-1], lines[:, 1:]], [(0, 0), (0, 0), (0, LANES - CHANNELS)])
+    return np.pad([lines[:, :-1], lines[:, 1:]], [(0, 0), (0, 0), (0, LANES + 1 - len(comfort_ua))])
 
 
 class Stimulation(NamedTuple):
@@ -49,13 +50,16 @@ class Stimulation(NamedTuple):
     carrier: Tensor  # (batch, cycles, channel)
 
 
-def stimulate(envelope: Tensor, peaks: Peaks, maps: Tensor, cycles: int) -> Stimulation:
+def stimulate(
+    envelope: Tensor, peaks: Peaks, maps: Tensor, cycles: int, relay: Relay
+) -> tuple[Stimulation, Relay]:
     """`maps` stacks one `current_map` for all clips, or one for each."""
     depth = (peaks.frequency_hz * (2 / _CYCLE_RATE_HZ) - 1).clamp(0, 1)
     frequency_hz = peaks.frequency_hz.detach()
-    return Stimulation(
-        *_Currents.apply(envelope, depth, frequency_hz, peaks.steering, maps, cycles)
+    currents_ua, carrier, phase = _Currents.apply(
+        envelope, depth, frequency_hz, peaks.steering, maps, cycles, relay
     )
+    return Stimulation(currents_ua, carrier), relay.passed_on(phase)
 
 
 def _pulse_shapes() -> NDArray[np.float64]:
@@ -71,7 +75,7 @@ _PULSE_SHAPES = Table(_pulse_shapes())
 
 
 def electrodogram(currents_ua: Tensor) -> Tensor:
-    """(batch, electrode, sample at the pulse rate). The simulation itself never builds this."""
+    """(batch, active electrode, sample at the pulse rate). Simulating never builds this."""
     shapes = _PULSE_SHAPES.like(currents_ua)
     return torch.einsum("bisc,scet->beit", currents_ua, shapes).flatten(2)
 
@@ -86,25 +90,27 @@ class _Currents(torch.autograd.Function):
         steering: Tensor,
         maps: Tensor,
         cycles: int,
-    ) -> tuple[Tensor, Tensor]:
+        relay: Relay,
+    ) -> tuple[Tensor, Tensor, Tensor]:
         batch = len(envelope)
         currents = envelope.new_empty(batch, cycles, 2, LANES)
         carrier = envelope.new_empty(batch, cycles, LANES)
-        arrays = envelope, depth, frequency_hz, steering, maps, currents, carrier
-        launch(_fire, (batch, 1, LANES), *arrays)
+        left = torch.zeros_like(relay.state)
+        inputs = envelope, depth, frequency_hz, steering, maps, relay.state, *relay.steps
+        launch(_fire, (batch, 1, LANES), *inputs, currents, carrier, left)
         ctx.save_for_backward(envelope, steering, maps, carrier)
-        ctx.mark_non_differentiable(carrier)
+        ctx.mark_non_differentiable(carrier, left)
         ctx.set_materialize_grads(False)
-        return currents, carrier
+        return currents, carrier, left
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        envelope, steering, *_ = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+        envelope, steering = ctx.saved_tensors[:2]
         results = torch.zeros_like(envelope), torch.zeros_like(steering)
         grid = len(envelope), 1, LANES
         launch(_fire_back, grid, gradient.contiguous(), *ctx.saved_tensors, *results)
-        return *results, *[None] * 4
+        return *results, *[None] * 5
 
 
 @compiled
@@ -128,13 +134,21 @@ def _fire(
     frequency_hz: Array,
     steering: Array,
     maps: Array,
+    given: Array,
+    take_up: int,
+    leave: int,
     currents: Array,
     carrier: Array,
+    left: Array,
 ) -> None:
     fitting = clip % len(maps)
     # A long running sum that is then thresholded: float32 would drift.
     phase = to_float64(full_like(depth[clip, 0, channel], 0))
     for cycle in range(currents.shape[1]):
+        if cycle == take_up:
+            phase = given[clip, channel]
+        if cycle == leave:
+            left[clip, channel] = phase
         frame, peak = _rows_read_by(cycle)
         phase += min(to_float64(frequency_hz[clip, peak, channel]) * (1 / _CYCLE_RATE_HZ), 0.5)
         phase = where(phase >= 1.0, phase - 1.0, phase)

@@ -1,10 +1,14 @@
 """Frequency scales for a vocoder's bands."""
 
+from typing import TypeVar
+
 import numpy as np
 import scipy.signal
 from numpy.typing import NDArray
+from torch import Tensor
 
 Hertz = NDArray[np.float64]
+_Frequencies = TypeVar("_Frequencies", Hertz, Tensor)
 
 # Each scale is log(f + offset) up to a factor, so equal steps differ only in this offset.
 # Greenwood (1990): f = 165.4 (10^(0.06 x) - 0.88), x in mm from the apex.
@@ -21,7 +25,7 @@ def spaced_edges_hz(spacing: str, channels: int, low_hz: float, high_hz: float) 
     return edges_hz
 
 
-def shifted_hz(frequencies_hz: Hertz, basal_shift_mm: float) -> Hertz:
+def shifted_hz(frequencies_hz: _Frequencies, basal_shift_mm: _Frequencies | float) -> _Frequencies:
     """The frequencies heard that much nearer the base of the cochlea."""
     growth = 10 ** (_DECADES_PER_MM * basal_shift_mm) - 1
     return frequencies_hz + (frequencies_hz + SPACING_OFFSET_HZ["greenwood"]) * growth

@@ -1,7 +1,6 @@
 """The channel vocoder, and the study's five-channel preset."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -11,17 +10,24 @@ from torch import Tensor
 from cidet.errors import InputError
 from cidet.settings import check_choice, check_number
 from cidet.transforms.clips import gain_between, without_padding
-from cidet.transforms.fft_filter import centred_convolution, hilbert_transform
+from cidet.transforms.fft_filter import HILBERT_REACH, centred_convolution, hilbert_transform
 from cidet.transforms.noise import uniform_noise
+from cidet.transforms.pieces import joined
 from cidet.transforms.simulator import PerClip, Simulator, checked_clips
 from cidet.transforms.table import Table
-from cidet.transforms.vocoder import bands
-from cidet.transforms.vocoder.tiles import sample_numbers, tiled, tiled_energy, untiled
+from cidet.transforms.vocoder import bands, edges
+from cidet.transforms.vocoder.tiles import (
+    Piece,
+    sample_numbers,
+    tiled,
+    tiled_energy,
+    tiled_pieces,
+    untiled,
+)
 from cidet.transforms.vocoder.zero_phase import ZeroPhaseFilters
 
-_MAX_CHANNELS = 128
-_LOWEST_HZ = 10
-_HIGHEST_SHARE_OF_NYQUIST = 0.99  # a shifted band must begin below this to be played
+_PIECE_VALUES = 2**20  # samples times channels
+_KEPT_VALUES = 2**25  # of a clip's channels, until their levels are known
 
 
 class ChannelVocoder(Simulator):
@@ -66,9 +72,9 @@ class ChannelVocoder(Simulator):
         if edges_hz is not None and spaced:
             raise InputError(f"edges_hz already fixes the bands; leave out {', '.join(spaced)}.")
         if edges_hz is None:
-            self.edges_hz = _spaced_edges_hz(nyquist_hz, **spaced)  # type: ignore[arg-type]
+            self.edges_hz = edges.spaced_hz(nyquist_hz, **spaced)  # type: ignore[arg-type]
         else:
-            self.edges_hz = _explicit_edges_hz(nyquist_hz, edges_hz)
+            self.edges_hz = edges.explicit_hz(nyquist_hz, edges_hz)
         check_choice("carrier", carrier, ["noise", "tone"])
         check_choice("envelope", envelope, ["half_wave", "full_wave", "hilbert"])
         check_number("envelope_cutoff_hz", envelope_cutoff_hz, 1, 0.99 * nyquist_hz)
@@ -81,7 +87,7 @@ class ChannelVocoder(Simulator):
         def filters(edges_hz: Sequence[float] | bands.Hertz) -> ZeroPhaseFilters:
             return ZeroPhaseFilters(list(pairwise(edges_hz)), filter_order, sample_rate)
 
-        played_hz = _played_edges_hz(self.edges_hz, basal_shift_mm, nyquist_hz)
+        played_hz = edges.played_hz(self.edges_hz, basal_shift_mm, nyquist_hz)
         centres_hz = np.sqrt(played_hz[:-1] * played_hz[1:])
         self._played_channels = len(centres_hz)
         self._turns_per_sample = Table(centres_hz / sample_rate)
@@ -97,35 +103,72 @@ class ChannelVocoder(Simulator):
                 else bands.slope_filters(centres_hz, slope, sample_rate)
             )
         if residual_hearing_hz is not None:
-            check_number("residual_hearing_hz", residual_hearing_hz, _LOWEST_HZ, 0.99 * nyquist_hz)
+            check_number(
+                "residual_hearing_hz", residual_hearing_hz, edges.LOWEST_HZ, 0.99 * nyquist_hz
+            )
             self._residual = filters([0, residual_hearing_hz])
 
-    def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
-        signal, inside = _tiled_clips(waveform, lengths)
-        split = self._analysis(signal, inside)
-        envelopes, carriers = self._envelopes(split, inside), self._carriers(seeds, signal)
-        played = self._play(envelopes, carriers, inside)
-        # Levels are matched before peaks are picked, or a rarely picked channel would blare.
-        gains = gain_between(tiled_energy(played), tiled_energy(split[:, : self._played_channels]))
-        if self._peaks is not None:
-            played = self._play(self._pick_peaks(envelopes), carriers, inside)
-        output = (played * gains.to(signal.dtype)[..., None, None, None]).sum(dim=1, keepdim=True)
-        if self._residual is not None:
-            output = output + self._residual(signal - output, inside)
-        return untiled(output)[:, 0, : waveform.shape[1]]
+        # How far one sample reaches through all the filters in turn.
+        stages = self._analysis, self._smoothing, self._synthesis, self._residual
+        self._margin = sum(stage.ringing_samples for stage in stages if stage is not None)
+        self._margin += HILBERT_REACH if envelope == "hilbert" else 0
+        self._margin += 0 if self._spread is None else self._spread.values.shape[1] // 2
 
-    def envelopes(self, waveform: Tensor, lengths: PerClip = None) -> Tensor:
+    def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
+        """Levels are those of the whole clip, so what is too long to keep is computed twice."""
+        kept: list[Tensor] = []
+        energies = []
+        for piece in self._pieces(waveform, lengths):
+            played, energy = self._channels(piece, seeds)
+            energies.append(energy)
+            if played.requires_grad or piece.start * self._played_channels < _KEPT_VALUES:
+                kept.append(played)
+        gains = gain_between(*torch.stack(energies).sum(dim=0)).to(waveform.dtype)
+
+        def mixed() -> Iterator[Tensor]:
+            for piece in self._pieces(waveform, lengths):
+                played = kept.pop(0) if kept else self._channels(piece, seeds)[0]
+                output = (played * gains[..., None, None, None]).sum(dim=1, keepdim=True)
+                if self._residual is not None:
+                    output = output + self._residual(piece.signal - output, piece.inside)
+                yield untiled(piece.own(output))[:, 0]
+
+        return joined(mixed(), waveform.shape[1])
+
+    def envelopes(
+        self, waveform: Tensor, lengths: PerClip = None, samples: slice = slice(None)
+    ) -> Tensor:
         """(batch, channel, time): what the implant passes on."""
         waveform, lengths = checked_clips(waveform, lengths)
-        signal, inside = _tiled_clips(without_padding(waveform, lengths), lengths)
-        envelopes = self._envelopes(self._analysis(signal, inside), inside)
-        picked = envelopes if self._peaks is None else self._pick_peaks(envelopes)
-        return untiled(picked)[..., : waveform.shape[1]]
+
+        def of_piece(piece: Piece) -> Tensor:
+            envelopes = self._envelopes(self._analysis(piece.signal, piece.inside), piece.inside)
+            picked = envelopes if self._peaks is None else self._pick_peaks(envelopes)
+            return untiled(piece.own(picked)).mT
+
+        pieces = self._pieces(without_padding(waveform, lengths), lengths)
+        return joined(map(of_piece, pieces), waveform.shape[1], samples).mT
 
     def carriers(self, seeds: Tensor, samples: int) -> Tensor:
         """(batch, channel, time): the white noises or tones that the envelopes multiply."""
         like = tiled(torch.empty(0, 1, samples, device=seeds.device))
-        return untiled(self._carriers(seeds, like))[..., :samples]
+        return untiled(self._carriers(seeds, like, 0))[..., :samples]
+
+    def _pieces(self, waveform: Tensor, lengths: Tensor) -> Iterator[Piece]:
+        samples = _PIECE_VALUES // (len(self.edges_hz) - 1)
+        return tiled_pieces(waveform, lengths, samples, self._margin)
+
+    def _channels(self, piece: Piece, seeds: Tensor) -> tuple[Tensor, Tensor]:
+        """Each channel's sound, and the energies (as played or in the input, batch, channel)."""
+        split = self._analysis(piece.signal, piece.inside)
+        envelopes = self._envelopes(split, piece.inside)
+        carriers = self._carriers(seeds, piece.signal, piece.start)
+        played = self._play(envelopes, carriers, piece.inside)
+        # Levels are matched before peaks are picked, or a rarely picked channel would blare.
+        energies = [tiled_energy(piece.own(x)) for x in (played, split[:, : self._played_channels])]
+        if self._peaks is not None:
+            played = self._play(self._pick_peaks(envelopes), carriers, piece.inside)
+        return played, torch.stack(energies)
 
     def _envelopes(self, split: Tensor, inside: Tensor) -> Tensor:
         if self._envelope == "hilbert":
@@ -139,12 +182,12 @@ class ChannelVocoder(Simulator):
         strongest = envelopes.topk(self._peaks, dim=1, sorted=False)
         return torch.zeros_like(envelopes).scatter(1, strongest.indices, strongest.values)
 
-    def _carriers(self, seeds: Tensor, like: Tensor) -> Tensor:
+    def _carriers(self, seeds: Tensor, like: Tensor, start: int) -> Tensor:
         shape = like.shape[2:]
         if self._carrier == "noise":
-            noise = uniform_noise(seeds, self._played_channels, shape.numel(), like.dtype)
+            noise = uniform_noise(seeds, self._played_channels, shape.numel(), like.dtype, start)
             return noise.unflatten(2, shape)
-        samples = sample_numbers(like).double()
+        samples = sample_numbers(like).double() + start
         turns = (self._turns_per_sample.like(samples)[:, None] * samples.flatten()).frac()
         phases = uniform_noise(seeds, self._played_channels, 1, like.dtype)
         tones = (torch.pi * (2 * turns.to(like.dtype) + phases)).sin()
@@ -166,49 +209,3 @@ class MVC(ChannelVocoder):
 
     def __init__(self, sample_rate: int = 16000) -> None:
         super().__init__(sample_rate, edges_hz=[250, 600, 1200, 2300, 4300, 8000])
-
-
-def _tiled_clips(waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """The waveform as one tiled channel, and a mask that is 1 within each clip."""
-    signal = tiled(waveform[:, None])
-    inside = sample_numbers(signal) < lengths.int().view(-1, 1, 1, 1, 1)
-    return signal, inside.to(signal.dtype)
-
-
-def _spaced_edges_hz(
-    nyquist_hz: float,
-    channels: int = 8,
-    spacing: str = "greenwood",
-    low_hz: float = 250,
-    high_hz: float = 8000,
-) -> bands.Hertz:
-    check_number("channels", channels, 1, _MAX_CHANNELS, whole=True)
-    check_choice("spacing", spacing, bands.SPACING_OFFSET_HZ)
-    check_number("low_hz", low_hz, _LOWEST_HZ, nyquist_hz - 1)
-    check_number("high_hz", high_hz, low_hz + 1, nyquist_hz)
-    return bands.spaced_edges_hz(spacing, channels, low_hz, high_hz)
-
-
-def _explicit_edges_hz(nyquist_hz: float, edges_hz: Sequence[float]) -> bands.Hertz:
-    if np.ndim(edges_hz) != 1 or not 2 <= len(edges_hz) <= _MAX_CHANNELS + 1:
-        raise InputError(f"edges_hz must list from 2 to {_MAX_CHANNELS + 1} frequencies.")
-    for edge_hz in edges_hz:
-        check_number("Each band edge", edge_hz, _LOWEST_HZ, nyquist_hz)
-    if (np.diff(edges_hz) <= 0).any():
-        raise InputError(f"edges_hz must rise, unlike {list(edges_hz)}.")
-    return np.array(edges_hz, dtype=np.float64)
-
-
-def _played_edges_hz(edges_hz: bands.Hertz, shift_mm: float, nyquist_hz: float) -> bands.Hertz:
-    """The shifted edges of the bands that the sample rate can still carry."""
-    shifted_hz = bands.shifted_hz(edges_hz, shift_mm)
-    played = int((shifted_hz[:-1] < _HIGHEST_SHARE_OF_NYQUIST * nyquist_hz).sum())
-    if shifted_hz[0] < _LOWEST_HZ or not played:
-        raise InputError(f"basal_shift_mm={shift_mm} moves the bands out of the audible range.")
-    if lost := len(edges_hz) - 1 - played:
-        warnings.warn(
-            f"basal_shift_mm={shift_mm} moves the top {lost} of {len(edges_hz) - 1} channels above "
-            f"{nyquist_hz:g} Hz, where they cannot be played. Lower high_hz to keep them all.",
-            stacklevel=3,
-        )
-    return np.minimum(shifted_hz[: played + 1], nyquist_hz)

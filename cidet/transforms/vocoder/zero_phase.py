@@ -6,6 +6,7 @@ float32, needs no padding, and can be started anywhere from a carried state.
 """
 
 from collections.abc import Sequence
+from math import ceil, log
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from cidet.transforms.table import Table
 from cidet.transforms.vocoder.tiles import STEPS
 
 _NEGLIGIBLE = 1e-20  # flushed, since denormals are slow
+_DIED_AWAY = 1e-9
 
 
 class ZeroPhaseFilters:
@@ -32,6 +34,7 @@ class ZeroPhaseFilters:
             modes[:, channel, : len(poles)] = poles, weights
         powers = modes[0, ..., None] ** np.arange(STEPS + 1)
         powers[np.abs(powers) < _NEGLIGIBLE] = 0
+        self.ringing_samples = ceil(log(_DIED_AWAY) / log(max(np.abs(modes[0]).max(), 0.5)))
         self.counts = Table(counts)
         self.centres = Table([centre for _, _, centre in designs])
         self.weights = Table(np.stack([modes[1].real, modes[1].imag], axis=-1))

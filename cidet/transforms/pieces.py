@@ -1,0 +1,64 @@
+"""Long clips are simulated a piece at a time, so that working memory does not grow with them.
+
+Pieces begin at fixed places, whatever the batch. Time is the second axis throughout.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Relay(NamedTuple):
+    """The state that a recurrence passes from each piece to the next, which overlaps it."""
+
+    state: Tensor
+    settled_step: int  # of a piece; before it, the recurrence's input still shows the cut
+    piece_steps: int  # from the start of one piece to that of the next
+    is_first: bool = True
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """Before which step to take up `state`, and before which to leave the next piece's."""
+        return -1 if self.is_first else self.settled_step, self.settled_step + self.piece_steps
+
+    def passed_on(self, state: Tensor) -> "Relay":
+        return self._replace(state=state, is_first=False)
+
+
+def overlapping(signal: Tensor, hop: int, before: int, after: int) -> Iterator[Tensor]:
+    """Every `hop` steps, with margins of at most `hop` as far as the signal has them."""
+    if signal.shape[1] <= hop:
+        yield signal
+        return
+    # One split: the gradient of each slice would be as long as the whole signal.
+    empty = signal.new_empty(len(signal), 0, *signal.shape[2:])
+    parts = empty, *signal.split(hop, dim=1), empty
+    for earlier, own, later in zip(parts, parts[1:], parts[2:], strict=False):
+        yield torch.cat([earlier[:, hop - before :], own, later[:, :after]], dim=1)
+
+
+def joined(pieces: Iterable[Tensor], total: int, span: slice = slice(None)) -> Tensor:
+    """`span` of consecutive pieces that have `total` steps. Later pieces are not computed."""
+    start, stop, _ = span.indices(total)
+    parts = _between(pieces, start, stop)
+    first = next(parts)
+    if first.shape[1] >= stop - start:
+        return first
+    if first.requires_grad:
+        return torch.cat([first, *parts], dim=1)
+    whole, filled = first.new_empty(len(first), stop - start, *first.shape[2:]), 0
+    for part in chain([first], parts):
+        whole[:, filled : filled + part.shape[1]] = part
+        filled += part.shape[1]
+    return whole
+
+
+def _between(pieces: Iterable[Tensor], start: int, stop: int) -> Iterator[Tensor]:
+    for piece in pieces:
+        yield piece[:, max(start, 0) : stop]
+        start, stop = start - piece.shape[1], stop - piece.shape[1]
+        if stop <= 0:
+            return
