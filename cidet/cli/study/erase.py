@@ -1,0 +1,16 @@
+"""`cidet study erase`."""
+
+from cidet.cli.job import Job
+from cidet.cli.study.survey_settings import as_typed, open_study
+from cidet.errors import InputError
+from cidet.study.survey.identities import find_listeners
+
+
+def run(job: Job) -> None:
+    if not (participant := as_typed(job, "participant")):
+        raise InputError("Add participant=ID: a personal code, a Prolific id or a listener id.")
+    with open_study(job) as study:
+        listeners = find_listeners(study, participant)
+        study.erase(listeners)
+    print(f"Erased {', '.join(listeners)}.")
+    print("Earlier exports, payment lists and backups still hold them: replace those.")

@@ -1,0 +1,1 @@
+"""The listening survey. Only `app`, `pages` and `server` need the `study` extra."""

@@ -1,0 +1,45 @@
+"""Making a study's folder, which appears whole or not at all."""
+
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from cidet.errors import InputError
+from cidet.spreadsheets import write_csv
+from cidet.study.survey.database import audio_path, create_database
+from cidet.study.survey.design import Design
+from cidet.study.survey.pool import Stimulus
+from cidet.study.survey.recordings import Preparation, write_recordings
+
+_CLIP_COLUMNS = ["utterance", "speaker", "attack", "family", "label", "path"]
+
+
+def create_study(
+    folder: Path, design: Design, pool: list[Stimulus], preparation: Preparation
+) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists, and a study is never overwritten. Choose a new folder.")
+    if design.trials_per_person > len(pool):
+        raise InputError(
+            f"trials_per_person is {design.trials_per_person}, but the pool has only {len(pool)}."
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        draft = Path(scratch) / "study"
+        draft.mkdir(mode=0o700)  # it will hold health data
+        write_recordings(draft, pool, preparation)
+        write_csv(draft / "pool.csv", _clip_table(pool))
+        stimuli = [(n, s.name, s.truth, s.attack, s.family) for n, s in enumerate(pool)]
+        create_database(draft, design, stimuli)
+        draft.replace(folder)
+
+
+def _clip_table(pool: list[Stimulus]) -> pd.DataFrame:
+    """The corpus's own files, as `dataset=custom` reads them, so detectors can score the pool."""
+    return pd.DataFrame(
+        {name: clip[name] for name in _CLIP_COLUMNS}
+        | {"stimulus": stimulus.name, "served": audio_path(Path(), number, slot, False).as_posix()}
+        for number, stimulus in enumerate(pool)
+        for slot, clip in enumerate(stimulus.clips)
+    )

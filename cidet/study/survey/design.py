@@ -1,0 +1,97 @@
+"""What a study asks and of whom. It is fixed when the study is created."""
+
+import math
+import re
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cidet.errors import InputError
+from cidet.settings import check_choice, check_count, check_number
+
+IMPLANT_USERS, HEARING, HEARING_LOSS = GROUPS = ("CI", "HP", "HL")
+# The target's word, then the other's.
+ANSWER_WORDS = {
+    "real_fake": ("Real", "Fake"),
+    "same_different": ("Same speaker", "Different speakers"),
+}
+NO_SIMULATOR = "none"
+N_ATTENTION_CHECKS = 2
+MAX_TEXT_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class Design:
+    consent: str
+    gdpr: str
+    instructions: str
+    title: str
+    language: str
+    trial_kind: str
+    trials_per_person: int
+    repeats: dict[str, int]  # judgements of each stimulus, by group; 0 turns the group away
+    hold_minutes: float
+    completion_code: str
+    screened_out_code: str
+    simulator: str  # the label of what hearing people listen through
+    provenance: dict[str, Any]  # how the pool was drawn and prepared
+    study_id: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    def __post_init__(self) -> None:
+        check_choice("trial_kind", self.trial_kind, ANSWER_WORDS)
+        check_number("trials_per_person", self.trials_per_person, 2, 1000, whole=True)
+        check_number("hold_minutes", self.hold_minutes, above=0)
+        if not isinstance(self.repeats, dict) or set(self.repeats) != set(GROUPS):
+            raise InputError(f"repeats needs a number for each of {', '.join(GROUPS)}, only.")
+        for group, repeats in self.repeats.items():
+            check_number(f"repeats.{group}", repeats, at_least=0, whole=True)
+        check_count("The sum of the repeats", sum(self.repeats.values()))
+        if self.simulator != NO_SIMULATOR and not self.repeats[HEARING]:
+            raise InputError(f"Only hearing people get simulated audio, but repeats.{HEARING}=0.")
+        for name in ("title", "language"):
+            if not isinstance(text := getattr(self, name), str) or not text.strip():
+                raise InputError(f"{name} must be text; not {text!r}.")
+        for name in ("completion_code", "screened_out_code"):
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", code := getattr(self, name)):
+                raise InputError(f"{name} must be up to 64 letters and digits; not {code!r}.")
+        if self.completion_code == self.screened_out_code:
+            raise InputError("completion_code and screened_out_code must differ.")
+
+    @property
+    def clips_per_trial(self) -> int:
+        return 2 if self.trial_kind == "same_different" else 1
+
+    @property
+    def n_pages(self) -> int:
+        return self.trials_per_person + N_ATTENTION_CHECKS
+
+    @property
+    def groups(self) -> list[str]:
+        return [group for group in GROUPS if self.repeats[group]]
+
+    def simulator_of(self, group: str) -> str:
+        return self.simulator if group == HEARING else NO_SIMULATOR
+
+    def group_label(self, group: str) -> str:
+        """HP+gmt under a simulator, so that joined tables never pool it with plain HP."""
+        simulator = self.simulator_of(group)
+        return group if simulator == NO_SIMULATOR else f"{group}+{simulator}"
+
+    def people_needed(self, group: str, pool_size: int) -> int:
+        return math.ceil(self.repeats[group] * pool_size / self.trials_per_person)
+
+
+def read_text(path: Path) -> str:
+    """A short text of the researcher's, such as the consent form."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 1000} kB.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as plain text in UTF-8.") from error
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
+    return text

@@ -1,0 +1,67 @@
+"""Running the survey in this process."""
+
+import ipaddress
+import logging
+import socket
+
+import uvicorn
+
+from cidet.errors import InputError
+from cidet.settings import check_number
+from cidet.study.survey.app import build_app
+from cidet.study.survey.database import Study
+
+log = logging.getLogger(__name__)
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; media-src 'self'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+_HEADERS = [
+    ("Cache-Control", "no-store"),  # which also makes Back show the current page
+    ("Content-Security-Policy", _POLICY),
+    ("Referrer-Policy", "no-referrer"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("X-Robots-Tag", "noindex"),
+]
+_BACKLOG = 2048
+_SHUTDOWN_S = 5
+
+
+def serve(study: Study, host: str, port: int) -> None:
+    """Serve until interrupted. Port 0 takes a free one."""
+    check_number("port", port, 0, 65535, whole=True)
+    study.check_recordings()
+    study.scrub()  # in case the last server was killed in the middle of an erasure
+    config = uvicorn.Config(
+        build_app(study),
+        ws="none",
+        headers=_HEADERS,
+        server_header=False,
+        access_log=False,  # it would hold IP addresses and Prolific ids
+        log_level="warning",
+        timeout_graceful_shutdown=_SHUTDOWN_S,
+    )
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            log.warning(
+                "Other machines can connect, and nothing is encrypted. "
+                "For real participants, keep the default host and put an HTTPS proxy in front."
+            )
+        address = f"[{address}]" if ":" in address else address
+        print(f"Serving {study.folder} at http://{address}:{port}/ (Ctrl+C stops it)", flush=True)
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not isinstance(host, str) or not host:  # an empty one would mean every interface
+        raise InputError(f"host must be an address such as 127.0.0.1; not {host!r}.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
+    # asyncio leaves this off for sockets made this way, and every page would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

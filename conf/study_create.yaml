@@ -1,0 +1,36 @@
+defaults:
+  - command
+  - _self_
+  - dataset: demo
+  - simulator: none # what hearing people listen through; everyone else gets the originals
+
+study: null # a new folder
+consent_file: null # required: your consent form, as plain text or Markdown
+gdpr_file: null # required: your data protection notice
+instructions_file: null # added to the instructions, such as a role to play
+title: Listening study
+language: English # participants must have it as their main language
+
+split: eval
+trial_kind: real_fake # or same_different
+pool_size: null # 660, or as many as the corpus can give in balance
+attacks: null # such as [A08,A09,A17,A18,A19]; by default all, and for same_different none
+seed: 0
+level_dbfs: -26 # every clip's RMS level, so that loudness tells nothing; null keeps the corpus's
+trim_silence: false
+
+trials_per_person: 20
+repeats: # judgements of each stimulus; a group with 0 is turned away
+  CI: 2 # implant users
+  HP: 3 # people with typical hearing
+  HL: 0 # people with hearing loss but no implant
+hold_minutes: 20 # after this long without an answer, a person's clips go to others as well
+completion_code: null # random by default
+screened_out_code: null
+
+hydra:
+  help:
+    header: |-
+      Draw a listening study's clips from a corpus, and fix its design.
+
+        cidet study create study=DIR consent_file=FILE gdpr_file=FILE
