@@ -1,11 +1,17 @@
-"""The detection error trade-off (DET) figure."""
+"""Detection error trade-off (DET) axes, and the figure of a score table."""
 
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from cidet.files import atomic_path
@@ -17,6 +23,51 @@ from cidet.scoring.score_table import finite_scores, spoof_groups, spoof_rows
 _FAMILY_STYLES = [("#0072B2", "--"), ("#D55E00", "-."), ("#009E73", ":"), ("#CC79A7", "--")]
 _FAMILY_NAMES = {"tts": "TTS", "vc": "VC", "tts_vc": "TTS and VC"}
 _TICKS_PERCENT = (0.02, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 90, 95, 98, 99.5, 99.9)
+
+
+class DetAxes:
+    """Normal-deviate axes from `lowest` to `highest`, labelled in percent.
+
+    Rates of 0 and 1 lie at infinity, so rates beyond `lowest` of either end are drawn there.
+    A small panel shows every second tick, and may leave their labels to its neighbours.
+    """
+
+    def __init__(
+        self,
+        axes: Axes,
+        lowest: float = 0.005,
+        highest: float = 0.85,
+        *,
+        is_small: bool = False,
+        labelled: str = "xy",
+    ) -> None:
+        self.axes, self._lowest = axes, lowest
+        shown = [percent for percent in _TICKS_PERCENT if 1.8 * lowest < percent / 100 < highest]
+        shown = [0, *shown[is_small :: 1 + is_small]]
+        ticks = self._deviate(np.array(shown) / 100)
+        for name, axis in {"x": axes.xaxis, "y": axes.yaxis}.items():
+            if name in labelled:
+                axis.set_ticks(ticks, [f"{percent:g}" for percent in shown], fontsize=8)
+            else:
+                axis.set_major_locator(NullLocator())
+
+        # One collection draws far faster than the grid lines of ticks.
+        low, high = ndtri(lowest) - 0.08, ndtri(highest) + 0.08
+        grid = np.array([[(tick, low), (tick, high)] for tick in ticks])
+        lines = [*grid, *grid[..., ::-1], [(low, low), (high, high)]]
+        colours = ["0.92"] * 2 * len(grid) + ["0.75"]
+        axes.add_collection(LineCollection(lines, colors=colours, lw=0.8, zorder=1), autolim=False)
+        axes.set(xlim=(low, high), ylim=(low, high))
+
+    def plot(
+        self, p_false_accept: ArrayLike, p_miss: ArrayLike, clipped: bool = True, **style: Any
+    ) -> Line2D:
+        """A curve that is not `clipped` leaves the frame instead of running along it."""
+        deviate = self._deviate if clipped else ndtri
+        return self.axes.plot(deviate(p_false_accept), deviate(p_miss), **style)[0]
+
+    def _deviate(self, rates: ArrayLike) -> np.ndarray:
+        return ndtri(np.clip(rates, self._lowest, 1 - self._lowest))
 
 
 def save_det_plot(table: pd.DataFrame, path: Path, title: str) -> None:
@@ -35,37 +86,23 @@ def det_figure(table: pd.DataFrame, title: str) -> Figure:
         points = OperatingPoints(pooled.bonafide, scores[rows])
         curves.append((_FAMILY_NAMES.get(family, family), points, style))
 
-    # Rates of 0 and 1 lie at infinity, so they are drawn on the frame, beyond any other rate
-    # that these trials can give (down to 0.005%).
+    # The frame lies beyond any rate but 0 that these trials can give (down to 0.005%).
     lowest = float(np.clip(0.5 / max(len(pooled.bonafide), len(pooled.spoof)), 5e-5, 0.01))
     worst_eer = max(points.tie_aware.eer() for _, points, _ in curves)
     highest = 0.85 if worst_eer < 0.4 else 1 - lowest
 
-    def deviate(rates: np.ndarray | float) -> np.ndarray:
-        return ndtri(np.clip(rates, lowest, 1 - lowest))
-
     figure = Figure(figsize=(6, 6.8), layout="constrained")
     axes = figure.subplots()
+    det = DetAxes(axes, lowest, highest)
     for name, points, (colour, dashes) in curves:
         curve = points.tie_aware
         eer, marked = shown_eer(points.official.eer(), curve.eer())
         label = f"{name}: {'tie-aware ' if marked else ''}EER {100 * eer:.2f}%"
-        x, y = deviate(curve.p_false_accept), deviate(curve.p_miss)
-        axes.plot(x, y, color=colour, linestyle=dashes, linewidth=1.8, label=label)
-        axes.plot(deviate(eer), deviate(eer), "o", color=colour, markersize=5)
+        det.plot(curve.p_false_accept, curve.p_miss, color=colour, ls=dashes, lw=1.8, label=label)
+        det.plot(eer, eer, color=colour, marker="o", markersize=5)
 
-    limits = ndtri(lowest) - 0.08, ndtri(highest) + 0.08
-    shown = [percent for percent in _TICKS_PERCENT if 1.8 * lowest < percent / 100 < highest]
-    labels = ["0", *(f"{percent:g}" for percent in shown)]
-    ticks = deviate(np.array([0, *shown]) / 100)
-    axes.set_xticks(ticks, labels, fontsize=8)
-    axes.set_yticks(ticks, labels, fontsize=8)
-    axes.plot(limits, limits, color="0.75", linewidth=0.8, zorder=1)
-    axes.set(
-        xlim=limits, ylim=limits, xlabel="Spoofs accepted (%)", ylabel="Bona fide rejected (%)"
-    )
+    axes.set(xlabel="Spoofs accepted (%)", ylabel="Bona fide rejected (%)")
     axes.set_title(title.replace("$", r"\$"), wrap=True)
-    axes.grid(color="0.92")
     counts = f"{len(pooled.bonafide):,} bona fide and {len(pooled.spoof):,} spoof trials"
     figure.legend(loc="outside lower center", ncols=2, title=counts, frameon=False)
     return figure

@@ -1,0 +1,134 @@
+"""What the user must know before trusting a fit, in plain sentences."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cidet.study.model.design import Design
+from cidet.study.model.inference import Inference
+from cidet.study.model.result import ModelFit
+
+_FEW_LISTENERS = 20
+_FEW_ANSWERS = 10  # of one stimulus
+_MAX_NAMES = 6
+
+
+class LaplaceError(NamedTuple):
+    """The estimate that Laplace's approximation moves furthest from the exact fit."""
+
+    name: str
+    approximate: float
+    exact: float
+    in_ses: float
+    is_gross: bool  # whether it moves a b or d by more than chance and by enough to matter
+
+    @property
+    def is_unreliable(self) -> bool:
+        return self.is_gross or self.in_ses > 0.5
+
+    def __str__(self) -> str:
+        return (
+            f"Laplace's approximation is unreliable for these data: without a stimulus effect it "
+            f"gives {self.name} = {self.approximate:.3f}, where quadrature gives {self.exact:.3f}."
+        )
+
+
+def laplace_error(design: Design, exact: Inference, approximate: np.ndarray) -> LaplaceError:
+    rows = {f"{p} of {group}": design.row(p, group) for group in design.groups for p in "bd"}
+    n_fixed = len(rows)
+    rows |= dict(zip(["sd_b", "sd_d"], np.eye(len(approximate))[-4:-2], strict=True))
+    values = np.array([[row @ approximate, exact.value(row)] for row in rows.values()])
+    gaps = np.nan_to_num(np.abs(values[:, 0] - values[:, 1]), posinf=0)
+    in_ses = gaps / np.array([max(exact.se(row), 1e-3) for row in rows.values()])
+    worst, is_gross = in_ses.argmax(), ((in_ses > 1) & (gaps > 0.25))[:n_fixed].any()
+    return LaplaceError(list(rows)[worst], *values[worst], in_ses[worst], bool(is_gross))
+
+
+def cautions(fit: ModelFit, design: Design) -> Iterator[str]:
+    if not fit.converged:
+        yield (
+            "The fit did not converge. Its estimates are only where the search stopped: do not "
+            "report them. There are no standard errors, intervals or tests. Listeners whose "
+            "answers never vary are the usual cause; listener_effects=bias is a simpler model."
+        )
+    elif fit.singular:
+        spreads = fit.spreads[fit.spreads["estimate"].abs().isin([0, 1])]
+        values = [f"{each.parameter} is {each.estimate:g}" for each in spreads.itertuples()]
+        yield (
+            f"The fit is singular: {' and '.join(values)}, at the edge of what is possible. Too "
+            "few trials or listeners often cause this, so read the intervals, not those values."
+        )
+    yield from _about_estimates(fit)
+    yield from _about_listeners(fit, design)
+    if len({tuple(design.attacks_of(group)) for group in design.groups}) > 1:
+        yield (
+            "The groups heard different attacks, and each group's b and d are means over its own. "
+            "Compare them through the contrasts, which use the attacks that both heard."
+        )
+    if len(fit.stimuli) and (typical := fit.stimuli["n_answers"].median()) < _FEW_ANSWERS:
+        yield (
+            f"A typical stimulus has only {typical:g} answers. With so few, Laplace's "
+            "approximation is biased for sd_stimulus, and quadrature cannot check it."
+        )
+
+
+def _about_estimates(fit: ModelFit) -> Iterator[str]:
+    estimates = {
+        **{f"d of {r.group} on {r.attack}": r.estimate for r in fit.attacks.itertuples()},
+        **{f"{r.parameter} of {r.group}": r.estimate for r in fit.groups.itertuples()},
+        **{
+            f"the effect of {r.covariate} ({r.term}) on {r.parameter}": r.estimate
+            for r in fit.covariates.itertuples()
+        },
+        **{r.parameter: r.estimate for r in fit.spreads.itertuples()},
+    }
+    if infinite := [name for name, value in estimates.items() if np.isinf(value)]:
+        yield (
+            f"Separation: some class of trials always got the same answer, so there is no finite "
+            f"estimate of {_listed(infinite)}. The interval gives the bound that the data support."
+        )
+    if unknown := [name for name, value in estimates.items() if np.isnan(value)]:
+        yield f"These data do not determine {_listed(unknown)}."
+    failed = fit.tests["test"][fit.tests["p"].isna()].tolist()
+    open_ended = fit.spreads.dropna(subset="estimate")[["parameter", "low", "high"]]
+    failed += [
+        f"the interval of {n}" for n in open_ended["parameter"][open_ended.isna().any(axis=1)]
+    ]
+    if failed and fit.converged:
+        yield f"A refit did not converge, so there is no result for: {_listed(failed)}."
+
+
+def _about_listeners(fit: ModelFit, design: Design) -> Iterator[str]:
+    for name, listeners in design.left_out.items():
+        if listeners:
+            yield f"Left out for having no {name}: {_counted(listeners)}."
+    table = fit.listeners
+    fewest = table[["n_targets", "n_nontargets"]].min(axis=1)
+    if one_class := table["listener"][fewest == 0].tolist():
+        yield (
+            f"Trials of one class only: {_counted(one_class)}. Their answers count towards their "
+            "group, but they have no d of their own."
+        )
+    if uniform := table["listener"][table["note"] == "always the same answer"].tolist():
+        yield f"Always the same answer: {_counted(uniform)}. They are in the fit."
+    if fit.listener_effects == "both" and (fewest <= 1).mean() > 0.5:
+        yield (
+            f"{(fewest <= 1).sum():,} of {len(table):,} listeners have at most one trial of a "
+            "class, so sd_d, and d with it, rest on the few others."
+        )
+    if fit.listener_effects != "none" and len(table) < _FEW_LISTENERS and len(fit.tests):
+        yield (
+            f"With only {len(table)} listeners, likelihood-ratio tests of groups and covariates "
+            "give p-values that are too small. Prefer those beside the intervals."
+        )
+
+
+def _counted(listeners: list[str]) -> str:
+    return f"{len(listeners):,} listener{'s' * (len(listeners) > 1)} ({_listed(listeners)})"
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = [str(name) for name in names]
+    more = f" and {len(every) - _MAX_NAMES:,} more" * (len(every) > _MAX_NAMES)
+    return ", ".join(every[:_MAX_NAMES]) + more

@@ -1,0 +1,106 @@
+"""Contrasts between groups, and likelihood-ratio tests."""
+
+from collections.abc import Iterator
+from itertools import combinations, pairwise
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from cidet.study.model.design import Design
+from cidet.study.model.inference import Estimate, Inference
+from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SD_STIMULUS
+from cidet.study.model.solvers import HELD_SPREADS, Constraints
+
+_MAX_CONTRASTED_GROUPS = 20
+
+
+def contrasts(design: Design, inference: Inference) -> pd.DataFrame:
+    """Each group minus each later one, over the attacks that both heard."""
+    records = []
+    for group, versus in combinations(design.groups, 2):
+        if not (shared := design.attacks_of(group, versus)):
+            continue
+        wanted = [("d", "", shared), ("b", "", shared)]
+        if design.attack_column and len(design.groups) <= _MAX_CONTRASTED_GROUPS:
+            wanted += [("d", attack, [attack]) for attack in shared]
+        for parameter, label, attacks in wanted:
+            row = design.row(parameter, group, attacks) - design.row(parameter, versus, attacks)
+            records.append((parameter, label, group, versus, *inference.estimate(row)))
+    columns = ["parameter", "attack", "group", "versus", *Estimate._fields]
+    table = pd.DataFrame(records, columns=columns).astype({"p": float})
+    families = table.groupby([table["parameter"], table["attack"] == ""])
+    return table.assign(p_holm=families["p"].transform(_holm))
+
+
+def _holm(p_values: pd.Series) -> pd.Series:
+    ascending = p_values.sort_values()
+    adjusted = (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1)
+    return adjusted.reindex(p_values.index)
+
+
+def likelihood_ratio_tests(design: Design, inference: Inference) -> pd.DataFrame:
+    records = []
+    if inference.converged:
+        full = inference.constraints
+        for name, rows in _equalities(design):
+            if rows:
+                null = full.with_rows(np.array(rows))
+                records.append(_test(name, inference.deviance(null), full, null))
+        records += _spread_tests(inference)
+    return pd.DataFrame(records, columns=["test", "statistic", "df", "distribution", "p"])
+
+
+def _equalities(design: Design) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Each test's name, and the rows that are 0 under its null hypothesis."""
+
+    def differences(rows: list[np.ndarray]) -> list[np.ndarray]:
+        return [second - first for first, second in pairwise(rows)]
+
+    d = {(g, a): design.row("d", g, [a]) for g in design.groups for a in design.attacks_of(g)}
+    by_attack = [[d[g, a] for g in design.groups if (g, a) in d] for a in design.attacks]
+    by_group = [[d[g, a] for a in design.attacks_of(g)] for g in design.groups]
+    yield "groups differ in d", [row for rows in by_attack for row in differences(rows)]
+    if shared := design.attacks_of(*design.groups):
+        yield "groups differ in b", differences([design.row("b", g, shared) for g in design.groups])
+    yield "attacks differ in d", [row for rows in by_group for row in differences(rows)]
+    interactions = [
+        differences([d[second, attack] - d[first, attack] for attack in shared])
+        for first, second in pairwise(design.groups)
+    ]
+    yield "group differences in d vary by attack", [row for rows in interactions for row in rows]
+    for covariate in design.covariates:
+        terms = [index for index, (owner, _) in enumerate(design.terms) if owner is covariate]
+        for parameter in "db":
+            rows = [design.slope_row(parameter, term) for term in terms]
+            yield f"{parameter} depends on {covariate.name}", rows
+
+
+def _spread_tests(inference: Inference) -> Iterator[tuple[str, float, int, str, float]]:
+    full = inference.constraints
+    bias_only, neither = (full.holding(HELD_SPREADS[name]) for name in ("bias", "none"))
+    cost = 0.0
+    if full.frees(SD_D):
+        cost = inference.deviance(bias_only)
+        yield _test("listeners differ in d", cost, full, bias_only, is_boundary=True)
+    if full.frees(SD_B):
+        statistic = np.maximum(inference.deviance(neither) - cost, 0)
+        yield _test("listeners differ in b", statistic, bias_only, neither, is_boundary=True)
+    if full.frees(ANGLE):
+        null = full.holding({ANGLE: np.pi / 2})
+        yield _test("b and d are correlated", inference.deviance(null), full, null)
+    if full.frees(SD_STIMULUS):
+        null = full.holding({SD_STIMULUS: 0})
+        yield _test("stimuli differ", inference.deviance(null), full, null, is_boundary=True)
+
+
+def _test(
+    name: str, statistic: float, full: Constraints, null: Constraints, is_boundary: bool = False
+) -> tuple[str, float, int, str, float]:
+    """An SD of 0 is on the boundary, where half of the statistic's law loses a degree of freedom."""
+    df = full.basis.shape[1] - null.basis.shape[1]
+    if not is_boundary:
+        return name, statistic, df, f"chi2({df})", float(chdtrc(df, statistic))
+    lower = chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-3
+    p = float(lower + chdtrc(df, statistic)) / 2
+    return name, statistic, df, f"half chi2({df - 1}), half chi2({df})", p

@@ -1,0 +1,99 @@
+"""Detection error trade-offs: counted from ratings, and implied by the model."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from cidet.errors import InputError
+from cidet.scoring.operating_points import OperatingPoints
+from cidet.study.model.links import Link
+
+_TINY = 1e-9
+_NORMAL_GRID = np.linspace(-6.5, 6.5, 261)
+
+
+class Det(NamedTuple):
+    """Rates as the threshold rises."""
+
+    p_false_alarm: np.ndarray
+    p_miss: np.ndarray
+    eer: float
+    operating_point: tuple[float, float] | None = None  # (false alarm, miss) of the decisions
+    thresholds: np.ndarray | None = None  # the lowest rating that counts as "target"
+
+
+class Levels(NamedTuple):
+    """One class of trials on the link's scale: a mixture of normal distributions."""
+
+    means: np.ndarray
+    shares: np.ndarray
+    sd: float
+
+
+def ratings_of(trials: pd.DataFrame) -> pd.Series | None:
+    """The column `rating`, or else decisions with their confidence on a scale of 1 to 10."""
+    if "rating" in trials and trials["rating"].notna().any():
+        return trials["rating"].astype(float)
+    if "confidence" in trials and trials["confidence"].notna().any():
+        confidence = trials["confidence"].astype(float)
+        return (5 + confidence).where(trials["response"] == 1, 6 - confidence)
+    return None
+
+
+def rating_det(ratings: ArrayLike, truth: ArrayLike) -> Det:
+    """One point for each rating that occurs, and one above them all."""
+    values, is_target = np.asarray(ratings, float), np.asarray(truth, bool)
+    if np.isnan(values).any():
+        raise InputError("Some trials have no rating. Leave them out of a rating DET.")
+    points = OperatingPoints(values[is_target], values[~is_target])
+    miss, false_alarm = (rates[points.reachable] for rates in points.official)
+    thresholds = np.append(points.scores[points.reachable[:-1]], points.scores[-1] + 1)
+    return Det(false_alarm, miss, _crossing(false_alarm, miss), thresholds=thresholds)
+
+
+def swept_det(link: Link, targets: Levels, nontargets: Levels) -> Det:
+    """Shift every listener's bias together, and keep their discrimination."""
+
+    def rates(thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        false_alarm = _blurred_cdf(link, nontargets.means - thresholds[:, None], nontargets.sd)
+        miss = _blurred_cdf(link, thresholds[:, None] - targets.means, targets.sd)
+        return false_alarm @ nontargets.shares, miss @ targets.shares
+
+    means = np.concatenate([targets.means, nontargets.means])
+    reach = np.abs(means[np.isfinite(means)]).max(initial=0)
+    reach += 4.5 * max(targets.sd, nontargets.sd) - link.quantile(1e-5)
+    thresholds = np.linspace(-reach, reach, 121)
+    false_alarm, miss = rates(thresholds)
+    above = np.clip(np.searchsorted(miss - false_alarm, 0), 1, len(thresholds) - 1)
+    eer = _crossing(*rates(np.linspace(thresholds[above - 1], thresholds[above], 40)))
+    at_false_alarm, at_miss = rates(np.zeros(1))
+    return Det(false_alarm, miss, eer, (float(at_false_alarm[0]), float(at_miss[0])))
+
+
+def _crossing(false_alarm: np.ndarray, miss: np.ndarray) -> float:
+    gap = miss - false_alarm
+    if np.isnan(gap).any():
+        return np.nan
+    if gap[0] > 0 or gap[-1] < 0:  # separation: the lower rate no longer moves
+        return float(false_alarm[0] if gap[0] > 0 else miss[-1])
+    return float(np.interp(0, gap, miss))
+
+
+def _blurred_cdf(link: Link, level: np.ndarray, sd: float) -> np.ndarray:
+    """The mean of cdf(level + sd * z) over a standard normal z."""
+    if sd == 0:
+        return link.cdf(level)
+    grid, blurred = _blurring(link, sd)
+    return link.cdf(np.interp(level, grid, blurred, left=-np.inf, right=np.inf))
+
+
+@lru_cache(maxsize=8)
+def _blurring(link: Link, sd: float) -> tuple[np.ndarray, np.ndarray]:
+    """Tabulated on the link's scale, where it is straight for probit and nearly so for logit."""
+    lower = np.linspace(-np.hypot(link.quantile(_TINY), 5 * sd), 0, 200)
+    weights = np.exp(-(_NORMAL_GRID**2) / 2)
+    blurred = link.quantile(link.cdf(lower[:, None] + sd * _NORMAL_GRID) @ weights / weights.sum())
+    return np.r_[lower, -lower[-2::-1]], np.r_[blurred, -blurred[-2::-1]]

@@ -1,0 +1,149 @@
+"""Fitting the model to a trial table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cidet.errors import InputError
+from cidet.settings import check_choice
+from cidet.study.model import tables
+from cidet.study.model.cautions import cautions, laplace_error
+from cidet.study.model.comparisons import contrasts, likelihood_ratio_tests
+from cidet.study.model.curves import model_curves, observed_curves, usable_ratings
+from cidet.study.model.design import Design, attack_column_of
+from cidet.study.model.inference import Inference, Margin
+from cidet.study.model.likelihood import SD_B, SD_STIMULUS, SPREADS
+from cidet.study.model.links import LINKS, Link
+from cidet.study.model.result import ModelFit
+from cidet.study.model.separation import find_separation
+from cidet.study.model.solvers import HELD_SPREADS, Constraints, LaplaceSolver, QuadratureSolver
+from cidet.study.trial_columns import REAL_FAKE, REQUIRED
+from cidet.study.trials import is_simulated
+
+_QUADRATURE, _LAPLACE = "quadrature", "laplace"
+
+
+def fit_model(
+    trials: pd.DataFrame,
+    link: str = "probit",
+    method: str | None = None,
+    *,
+    per_attack: bool | str = False,
+    covariates: Sequence[str] = (),
+    stimulus_effect: bool = False,
+    listener_effects: str = "both",
+) -> ModelFit:
+    """Maximum likelihood for Pr(response = 1) = F(b + d * truth), with b and d by listener.
+
+    `method` is quadrature unless it is set or there is a stimulus effect, which needs Laplace.
+    `per_attack` may name the column of attacks. Show the result's `warnings` with its numbers.
+    """
+    check_choice("link", link, LINKS)
+    check_choice("listener_effects", listener_effects, HELD_SPREADS)
+    check_choice("method", _QUADRATURE if method is None else method, [_QUADRATURE, _LAPLACE])
+    if stimulus_effect and method == _QUADRATURE:
+        raise InputError("Quadrature cannot fit a stimulus effect. Leave method unset.")
+    _check_trials(trials)
+    names = [covariates] if isinstance(covariates, str) else list(dict.fromkeys(covariates))
+    design, noise = Design(trials, attack_column_of(trials, per_attack), names), LINKS[link]
+    inference, cells, warnings = exact_fit(design, noise, listener_effects), design.cells, []
+
+    if is_laplace := stimulus_effect or method == _LAPLACE:
+        exact, solver = inference, LaplaceSolver(cells, noise, inference.point)
+        inference = Inference(solver, exact.constraints, exact.separation, exact.margin)
+        error = laplace_error(design, exact, inference.point.parameters)
+        if error.is_gross and method is None:
+            raise InputError(
+                f"{error} A stimulus effect needs that approximation. Leave it out, or add "
+                "listener_effects=bias; method=laplace fits it regardless."
+            )
+        warnings += [str(error)] * error.is_unreliable
+        if stimulus_effect:
+            cells = design.crossed[0]
+            solver = LaplaceSolver(cells, noise, exact.point)
+            constraints = _constraints(design, HELD_SPREADS[listener_effects])
+            inference = Inference(solver, constraints, exact.separation, exact.margin)
+
+    ratings, about_ratings = usable_ratings(design)
+    curves = dict([*model_curves(design, inference, noise), *observed_curves(design, ratings)])
+    listeners, stimuli = tables.member_tables(design, inference, cells, noise)
+    fit = ModelFit(
+        link=link,
+        method=_LAPLACE if is_laplace else _QUADRATURE,
+        listener_effects=listener_effects,
+        attack_column=design.attack_column,
+        covariates_at={each.name: each.reference for each in design.covariates},
+        trial_kind=trials["trial_kind"].iloc[0] if "trial_kind" in trials else REAL_FAKE,
+        simulated=is_simulated(trials),
+        n_trials=len(design.trials),
+        n_parameters=inference.constraints.basis.shape[1],
+        loglik=inference.point.loglik,
+        converged=bool(inference.converged),
+        singular=any(inference.is_on_boundary(index) for index in range(SD_B, 0)),
+        laplace_unreliable=bool(warnings),
+        warnings=warnings,
+        curves=curves,
+        groups=tables.group_table(design, inference),
+        spreads=tables.spread_table(inference),
+        rates=tables.rate_table(design, curves),
+        contrasts=contrasts(design, inference),
+        tests=likelihood_ratio_tests(design, inference),
+        attacks=tables.attack_table(design, inference, curves),
+        covariates=tables.covariate_table(design, inference),
+        listeners=listeners,
+        stimuli=stimuli,
+        ratings=tables.rating_table(curves),
+    )
+    fit.warnings.extend([*cautions(fit, design), *about_ratings])
+    return fit
+
+
+def exact_fit(design: Design, link: Link, listener_effects: str = "both") -> Inference:
+    """By quadrature, so without a stimulus effect."""
+    n_listeners, n_means = len(design.people), len(design.groups) + len(design.terms)
+    if listener_effects == "none":
+        margin = Margin(np.inf, 1.0)
+    elif n_listeners < n_means + 2:
+        raise InputError(
+            f"Differences between listeners cannot be estimated from {n_listeners}: these groups "
+            f"and covariates need at least {n_means + 2}. listener_effects=none ignores them."
+        )
+    else:
+        margin = Margin.of(n_listeners, n_means)
+    _check_repeats(design.counts[1], listener_effects)
+    constraints = _constraints(design, HELD_SPREADS[listener_effects] | {SD_STIMULUS: 0})
+    solver = QuadratureSolver(design.cells, link)
+    return Inference(solver, constraints, find_separation(design.cells), margin)
+
+
+def _constraints(design: Design, held: dict[int, float]) -> Constraints:
+    return Constraints.none(design.n_coefficients + len(SPREADS)).holding(held)
+
+
+def _check_repeats(n_trials: np.ndarray, listener_effects: str) -> None:
+    """A listener's own level shows only in how alike their answers are."""
+    if listener_effects != "none" and n_trials.sum(axis=1).max() < 2:
+        raise InputError("No listener has more than one trial. Set listener_effects=none.")
+    if listener_effects == "both" and n_trials.max(axis=0).min() < 2:
+        raise InputError(
+            f"No listener has more than one trial with truth {n_trials.max(axis=0).argmin()}, so "
+            "differences between listeners in d cannot be estimated. Set listener_effects=bias."
+        )
+
+
+def _check_trials(trials: pd.DataFrame) -> None:
+    """For tables that did not come through `read_trials`."""
+    for name in REQUIRED:
+        if name not in trials or trials[name].isna().any():
+            raise InputError(f"Every trial needs a value in the column {name}.")
+    if trials.empty:
+        raise InputError("There are no trials.")
+    for name in ("truth", "response"):
+        if not (trials[name].eq(0) | trials[name].eq(1)).all():
+            raise InputError(f"The column {name} must hold only 0 and 1.")
+    if "trial_kind" in trials and trials["trial_kind"].nunique() > 1:
+        raise InputError(
+            "The table mixes real/fake with same/different trials, which one d cannot describe. "
+            "Fit each kind on its own."
+        )

@@ -1,0 +1,168 @@
+"""Standard errors, intervals and likelihood ratios around one maximum."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, chdtri, stdtr, stdtrit
+
+from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SPREADS
+from cidet.study.model.maximise import Maximum
+from cidet.study.model.separation import Separation
+from cidet.study.model.solvers import Constraints, Solver
+
+LEVEL = 0.95
+
+_FLAT = 1e-3  # information below this is a standard error above 30: the data say nothing
+_BOUNDARY = 5e-3  # for an SD, and for the sine of rho's angle
+_WIDEST_SD = 10.0
+_SYMMETRIC_BELOW = 0.1  # SE of log(SD) or atanh(rho) at which a profile adds nothing
+
+
+class Estimate(NamedTuple):
+    estimate: float = np.nan
+    se: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    p: float = np.nan
+
+
+class Margin(NamedTuple):
+    """Student's t on the listeners' degrees of freedom.
+
+    Maximum likelihood divides variances by the listeners, not by their degrees of freedom, and
+    `inflation` undoes that. With many trials each, this is the exact t test of listeners' d.
+    """
+
+    df: float
+    inflation: float
+
+    @classmethod
+    def of(cls, n_listeners: int, n_means: int) -> "Margin":
+        return cls(n_listeners - n_means, np.sqrt(n_listeners / (n_listeners - n_means)))
+
+    def half_width(self, se: float, level: float = LEVEL) -> float:
+        return float(stdtrit(self.df, (1 + level) / 2) * self.inflation * se)
+
+    def p(self, estimate: float, se: float) -> float:
+        return float(2 * stdtr(self.df, -abs(estimate) / (self.inflation * se)))
+
+
+class Inference:
+    def __init__(
+        self, solver: Solver, constraints: Constraints, separation: Separation, margin: Margin
+    ) -> None:
+        self.solver, self.constraints = solver, constraints
+        self.separation, self.margin = separation, margin
+        self.point, self.converged = solver.fit(constraints)
+        assert self.point.information is not None
+        basis = constraints.basis
+        values, vectors = np.linalg.eigh(basis.T @ self.point.information @ basis)
+        is_flat = values < _FLAT
+        self._flat = basis @ vectors[:, is_flat]
+        self._root = basis @ vectors[:, ~is_flat] / np.sqrt(values[~is_flat])  # of the covariance
+
+    def value(self, row: np.ndarray) -> float:
+        """Infinite under separation, and NaN where the data do not determine it."""
+        if (limit := self.separation.limit(row)) is not None:
+            return limit
+        is_loose = np.linalg.norm(row @ self._flat) > 0.02 * np.linalg.norm(row)
+        return np.nan if is_loose and self.converged else float(row @ self.point.parameters)
+
+    def se(self, row: np.ndarray) -> float:
+        return float(np.linalg.norm(row @ self._root))
+
+    def estimate(self, row: np.ndarray) -> Estimate:
+        value = self.value(row)
+        if not self.converged or np.isnan(value):
+            return Estimate(value)
+        if np.isinf(value):
+            start, inward = row @ self.point.parameters, -np.sign(value)
+            bound = self._profile(row, max(abs(start), 2) / 2, start + 100 * inward)
+            low, high = (bound, value) if value > 0 else (value, bound)
+            p = chdtrc(1, self.deviance(self.constraints.with_rows(row[None])))
+            return Estimate(value, np.nan, low, high, float(p))
+        se = self.se(row)
+        reach = self.margin.half_width(se)
+        return Estimate(value, se, value - reach, value + reach, self.margin.p(value, se))
+
+    def deviance(self, constraints: Constraints) -> float:
+        """Twice the log-likelihood that the constraints cost, or NaN if that is not to be had."""
+        maximum: Maximum = self.solver.refit(constraints, self.point)
+        deviance = 2 * (self.point.loglik - maximum.point.loglik)
+        return max(deviance, 0.0) if maximum.converged and deviance > -0.05 else np.nan
+
+    def is_on_boundary(self, index: int) -> bool:
+        value = self.point.parameters[index]
+        return self.constraints.frees(index) and (
+            (np.sin(value) if index == ANGLE else value) < _BOUNDARY
+        )
+
+    def spread(self, index: int) -> float:
+        value = self.value(np.eye(len(self.point.parameters))[index])
+        if np.isnan(value) or (index == ANGLE and not self.spread(SD_B) * self.spread(SD_D) > 0):
+            return np.nan
+        value = float(np.cos(value)) if index == ANGLE else value
+        return float(round(value)) if self.is_on_boundary(index) else value
+
+    def spreads(self) -> dict[str, Estimate]:
+        """Intervals follow the likelihood's profile wherever that can be lopsided."""
+        indices = [index for index in range(SD_B, 0) if self.constraints.frees(index)]
+        if not self.converged:
+            return {SPREADS[index]: Estimate(self.spread(index)) for index in indices}
+        found = {SPREADS[index]: self._sd(index) for index in indices if index != ANGLE}
+        if ANGLE in indices:
+            found["rho"] = self._rho(found["sd_b"].low > 0 and found["sd_d"].low > 0)
+        return {name: found[name] for name in SPREADS if name in found}
+
+    def _sd(self, index: int) -> Estimate:
+        row, value = np.eye(len(self.point.parameters))[index], self.spread(index)
+        if np.isnan(value):
+            return Estimate()
+        se = self.se(row)
+        if se < _SYMMETRIC_BELOW * value:
+            factor = np.exp(np.sqrt(chdtri(1, 1 - LEVEL)) * se / value)
+            return Estimate(value, se, value / factor, value * factor)
+        widest = max(_WIDEST_SD, 3 * value)
+        low, high = (self._profile(row, min(2 * se, 1), limit) for limit in (0, widest))
+        return Estimate(value, se if value else np.nan, low, np.inf if high == widest else high)
+
+    def _rho(self, are_sds_positive: bool) -> Estimate:
+        row, value = np.eye(len(self.point.parameters))[ANGLE], self.spread(ANGLE)
+        if np.isnan(value):
+            return Estimate()
+        angle_se, sine = self.se(row), np.sqrt(1 - value**2)
+        if not are_sds_positive:  # where an SD may be 0, any rho fits
+            low, high = -1.0, 1.0
+        elif angle_se < _SYMMETRIC_BELOW * sine:
+            reach = np.sqrt(chdtri(1, 1 - LEVEL)) * angle_se / sine
+            low, high = np.tanh(np.arctanh(value) + np.array([-reach, reach]))
+        else:
+            low, high = np.cos([self._profile(row, min(2 * angle_se, 1), to) for to in (np.pi, 0)])
+        return Estimate(value, angle_se * sine if sine else np.nan, low, high)
+
+    def _profile(self, row: np.ndarray, step: float, limit: float) -> float:
+        """Where on the way to `limit` the likelihood ratio rejects the row's value."""
+        from scipy.optimize import brentq
+
+        inside = centre = float(row @ self.point.parameters)
+
+        @cache
+        def excess(value: float) -> float:
+            held = self.constraints.with_rows(row[None], value)
+            deviance = 0.0 if value == centre else self.deviance(held)
+            if np.isnan(deviance):
+                raise FloatingPointError
+            return np.sqrt(deviance) - np.sqrt(chdtri(1, 1 - LEVEL))
+
+        try:
+            while inside != limit:
+                is_last = step >= abs(limit - inside)
+                outside = limit if is_last else inside + np.copysign(step, limit - inside)
+                if excess(outside) > 0:
+                    return brentq(excess, inside, outside, xtol=2e-3)
+                inside = outside
+                step *= 1.5
+        except FloatingPointError:
+            return np.nan
+        return limit

@@ -1,0 +1,59 @@
+"""The files of a fit."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cidet.errors import InputError
+from cidet.files import atomic_path, check_file, write_text
+from cidet.spreadsheets import write_csv
+from cidet.study.model.result import FORMAT_VERSION, TABLES, ModelFit
+
+FIT_FILE = "fit.json"
+FIGURE_FORMATS = ("png", "pdf", "svg")
+
+_FIGURES = ("det", "listeners", "det_by_attack", "covariates")
+_MAX_FIT_BYTES = 64 * 2**20
+
+FIT_FILES = [
+    FIT_FILE,
+    *(f"{name}.csv" for name in TABLES),
+    *(f"{name}.{suffix}" for name in _FIGURES for suffix in FIGURE_FORMATS),
+]
+
+
+def save_fit(fit: ModelFit, folder: Path, figure_format: str = "png", **further: Any) -> None:
+    """Replace any earlier fit's files. fit.json comes last, and also takes `further`."""
+    from cidet.study.model import figures
+
+    drawn = [
+        figures.det_figure(fit),
+        figures.listener_figure(fit) if fit.listener_effects != "none" else None,
+        figures.attack_det_figure(fit) if fit.attack_column else None,
+        figures.covariate_figure(fit) if fit.covariates_at else None,
+    ]
+    pictures = {f"{n}.{figure_format}": f for n, f in zip(_FIGURES, drawn, strict=True) if f}
+    tables = {f"{name}.csv": table for name, table in fit.tables().items()}
+    if (folder / FIT_FILE).exists():
+        earlier = [FIT_FILE, *read_fit_file(folder / FIT_FILE).get("files", [])]
+        for name in (name for name in FIT_FILES if name in earlier):
+            (folder / name).unlink(missing_ok=True)
+    for name, table in tables.items():
+        write_csv(folder / name, table)
+    for name, figure in pictures.items():
+        with atomic_path(folder / name) as scratch:
+            figure.savefig(scratch, dpi=120)
+    content = fit.as_json() | further | {"files": [*tables, *pictures]}
+    write_text(folder / FIT_FILE, json.dumps(content, indent=2) + "\n")
+
+
+def read_fit_file(path: Path) -> dict[str, Any]:
+    check_file(path, _MAX_FIT_BYTES)
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format_version"])
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or was not written by cidet study fit.") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, from a newer cidet. Upgrade cidet.")
+    return content

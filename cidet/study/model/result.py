@@ -1,0 +1,134 @@
+"""A fitted model, and its stored form."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cidet import __version__
+from cidet.errors import InputError
+from cidet.study.model.curves import CROWD, Key
+from cidet.study.model.det import Det
+from cidet.study.model.inference import LEVEL
+
+FORMAT_VERSION = 1
+TABLES = (
+    "groups",
+    "spreads",
+    "rates",
+    "contrasts",
+    "tests",
+    "attacks",
+    "covariates",
+    "listeners",
+    "stimuli",
+    "ratings",
+)
+
+
+@dataclass(frozen=True)
+class ModelFit:
+    """An estimate is infinite under separation, and NaN where the data do not determine it."""
+
+    link: str
+    method: str
+    listener_effects: str
+    attack_column: str | None
+    covariates_at: dict[str, float | str]  # where the groups' b and d hold
+    trial_kind: str
+    simulated: bool
+    n_trials: int
+    n_parameters: int
+    loglik: float
+    converged: bool
+    singular: bool
+    laplace_unreliable: bool
+    warnings: list[str]
+    curves: dict[Key, Det]
+    groups: pd.DataFrame
+    spreads: pd.DataFrame
+    rates: pd.DataFrame
+    contrasts: pd.DataFrame
+    tests: pd.DataFrame
+    attacks: pd.DataFrame
+    covariates: pd.DataFrame
+    listeners: pd.DataFrame
+    stimuli: pd.DataFrame
+    ratings: pd.DataFrame
+
+    @property
+    def b(self) -> dict[str, float]:
+        return self._by_group("estimate")["b"]
+
+    @property
+    def d(self) -> dict[str, float]:
+        return self._by_group("estimate")["d"]
+
+    @property
+    def sd_b(self) -> float:
+        return self._spread("sd_b", 0.0)
+
+    @property
+    def sd_d(self) -> float:
+        return self._spread("sd_d", 0.0)
+
+    @property
+    def rho(self) -> float:
+        return self._spread("rho", np.nan)
+
+    @property
+    def sd_stimulus(self) -> float | None:
+        return None if self.stimuli.empty else self._spread("sd_stimulus", np.nan)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {name: getattr(self, name) for name in TABLES}
+        return {n: each.assign(simulated=self.simulated) for n, each in tables.items() if len(each)}
+
+    def as_json(self) -> dict[str, Any]:
+        """The content of fit.json, in which what is not finite is null."""
+        described = ["simulated", "trial_kind", "link", "method", "listener_effects"]
+        described += ["attack_column", "covariates_at", "n_trials"]
+        judged = ["converged", "singular", "laplace_unreliable", "warnings"]
+        listed = ["spreads", "rates", "contrasts", "tests", "attacks", "covariates"]
+        return plain(
+            {
+                "format_version": FORMAT_VERSION,
+                "cidet_version": __version__,
+                **{name: getattr(self, name) for name in described},
+                "n_listeners": self.listeners.groupby("group").size().to_dict(),
+                **{name: getattr(self, name) for name in judged},
+                "fixed": self._by_group("estimate"),
+                **{name: self._by_group(name) for name in ("se", "low", "high")},
+                "level": LEVEL,
+                **{name: getattr(self, name) for name in ("sd_b", "sd_d", "rho", "sd_stimulus")},
+                "loglik": self.loglik,
+                "n_parameters": self.n_parameters,
+                "aic": 2 * (self.n_parameters - self.loglik),
+                **{name: getattr(self, name).to_dict("records") for name in listed},
+            }
+        )
+
+    def _by_group(self, column: str) -> dict[str, dict[str, float]]:
+        return self.groups.pivot(index="group", columns="parameter", values=column).to_dict()
+
+    def _spread(self, name: str, if_not_fitted: float) -> float:
+        return float(self.spreads.set_index("parameter")["estimate"].get(name, if_not_fitted))
+
+
+def model_det(fit: ModelFit, group: str, attack: str | None = None, who: str = CROWD) -> Det:
+    """The curve of the `crowd` or of its `typical` listener, for one attack or the mix of all."""
+    if (group, attack, who) not in fit.curves:
+        raise InputError(f"The fit has no {who} curve for group {group} and attack {attack}.")
+    return fit.curves[group, attack, who]
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON can hold it."""
+    if isinstance(value, dict):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

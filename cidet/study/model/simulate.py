@@ -1,0 +1,80 @@
+"""Trial tables drawn from the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cidet.settings import check_choice, check_number
+from cidet.study.model.likelihood import loadings
+from cidet.study.model.links import LINKS
+
+_CONFIDENCE_STEP = 0.4  # of evidence, between neighbouring ratings
+
+
+@dataclass(frozen=True)
+class Population:
+    """The model's parameters; `b` and `d` are by group."""
+
+    b: Mapping[str, float]
+    d: Mapping[str, float]
+    sd_b: float
+    sd_d: float
+    rho: float
+    sd_stimulus: float = 0.0
+    link: str = "probit"
+
+    def __post_init__(self) -> None:
+        check_choice("link", self.link, LINKS)
+        for group in self.d:
+            check_number(f"d_{group}", self.d[group], -10, 10)
+            check_number(f"b_{group}", self.b.get(group), -10, 10)
+        for name in ("sd_b", "sd_d", "sd_stimulus"):
+            check_number(name, getattr(self, name), 0, 5)
+        check_number("rho", self.rho, -1, 1)
+
+    @property
+    def spreads(self) -> np.ndarray:
+        return np.array([self.sd_b, self.sd_d, np.arccos(self.rho), self.sd_stimulus])
+
+
+def simulate_trials(
+    population: Population,
+    n_listeners: Mapping[str, int],
+    n_trials: int,
+    seed: int | list[int] = 0,
+    attacks: Mapping[str, float] | None = None,
+    n_stimuli: int = 660,
+) -> pd.DataFrame:
+    """Each listener hears targets on half of the trials, rounded down, drawn from one pool.
+
+    `attacks` gives each attack's offset to d.
+    """
+    rng, attacks = np.random.default_rng(seed), attacks or {"fake": 0.0}
+    groups = np.repeat(list(n_listeners), list(n_listeners.values()))
+    b, d = (np.array([[by[group]] for group in groups]) for by in (population.b, population.d))
+    truth = np.arange(n_trials) % 2
+    item = rng.integers(n_stimuli // 2, size=(len(groups), n_trials))
+    stimulus, attack = 2 * item + truth, np.where(truth, len(attacks), item % len(attacks))
+
+    shifts = rng.standard_normal((len(groups), 2)) @ loadings(population.spreads).T
+    level = b + d * truth + shifts[:, truth] - np.array([*attacks.values(), 0])[attack]
+    level += rng.normal(0, population.sd_stimulus, n_stimuli)[stimulus]
+    evidence = (level + LINKS[population.link].quantile(rng.random(level.shape))).ravel()
+    return pd.DataFrame(
+        {
+            "listener": _codes("L", len(groups)).repeat(n_trials),
+            "group": pd.Index(groups).repeat(n_trials),
+            "stimulus": _codes("S", n_stimuli).take(stimulus.ravel()),
+            "truth": np.tile(truth, len(groups)),
+            "response": (evidence > 0).astype(int),
+            "attack": pd.Index([*attacks, "-"]).take(attack.ravel()),
+            "confidence": 1 + np.minimum(np.abs(evidence) // _CONFIDENCE_STEP, 4).astype(int),
+            "simulated": True,
+        }
+    )
+
+
+def _codes(prefix: str, count: int) -> pd.Index:
+    return pd.Index([f"{prefix}{number:0{len(str(count))}}" for number in range(1, count + 1)])

@@ -1,0 +1,166 @@
+"""Maximum likelihood by either method, for the whole model or under constraints."""
+
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from cidet.study.model.laplace import Laplace
+from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SD_STIMULUS, Cells, Point, canonical
+from cidet.study.model.links import Link
+from cidet.study.model.maximise import Maximum, maximise, null_space
+from cidet.study.model.quadrature import Quadrature
+from cidet.study.model.separation import merged
+
+# The spreads that each choice of listener effects holds still, and where.
+HELD_SPREADS: dict[str, dict[int, float]] = {
+    "both": {},
+    "bias": {SD_D: 0, ANGLE: np.pi / 2},
+    "none": {SD_B: 0, SD_D: 0, ANGLE: np.pi / 2},
+}
+
+_NODES = (5, 7, 11, 17, 27, 45, 75, 125)
+_EXACT, _ROUGH = 1e-9, 1e-4  # squared distances from a maximum, in standard errors
+
+
+class Constraints:
+    """Rows whose products with the parameters are held at given values."""
+
+    def __init__(self, rows: np.ndarray, values: np.ndarray) -> None:
+        self._rows, self._values, self.basis = rows, values, null_space(rows)
+
+    @classmethod
+    def none(cls, n_parameters: int) -> "Constraints":
+        return cls(np.empty((0, n_parameters)), np.empty(0))
+
+    def with_rows(self, rows: np.ndarray, value: float | np.ndarray = 0.0) -> "Constraints":
+        values = np.broadcast_to(value, len(rows))
+        return Constraints(np.vstack([self._rows, rows]), np.concatenate([self._values, values]))
+
+    def holding(self, held: dict[int, float]) -> "Constraints":
+        return self.with_rows(np.eye(len(self.basis))[list(held)], np.array(list(held.values())))
+
+    def frees(self, index: int) -> bool:
+        return bool(np.abs(self.basis[index]).max() > 1e-6)
+
+    def nearest(self, parameters: np.ndarray) -> np.ndarray:
+        return parameters + np.linalg.lstsq(self._rows, self._values - self._rows @ parameters)[0]
+
+    def start_from(self, point: Point) -> np.ndarray:
+        """Meet the constraints at the least cost in likelihood, and stay off the boundaries."""
+        assert point.information is not None
+        start, basis = self.nearest(point.parameters), self.basis
+        fixed = null_space(np.vstack([self._rows, np.eye(len(basis))[SD_B:]]))
+        pull = fixed.T @ point.information @ (point.parameters - start)
+        start += fixed @ np.linalg.lstsq(fixed.T @ point.information @ fixed, pull, rcond=1e-6)[0]
+        start[SD_B:] = np.maximum(start[SD_B:], 0.1)
+        start[ANGLE] = min(start[ANGLE], np.pi - 0.1)
+        return self.nearest(start)
+
+
+class Solver(Protocol):
+    def fit(self, constraints: Constraints) -> Maximum:
+        """To full precision, in canonical form and with the information."""
+
+    def refit(self, constraints: Constraints, near: Point) -> Maximum:
+        """Precise enough for a likelihood ratio."""
+
+
+class QuadratureSolver:
+    """Adds nodes until more of them change nothing."""
+
+    def __init__(self, cells: Cells, link: Link) -> None:
+        self._cells, self._link, self._likelihood = cells, link, Quadrature(cells, link)
+        self.n_nodes = self._n_refit_nodes = _NODES[0]
+
+    def fit(self, constraints: Constraints) -> Maximum:
+        rows, yes, n = merged(self._cells)
+        levels, weights = self._link.quantile((yes + 0.5) / (n + 1)), np.sqrt(n)
+        pooled = np.linalg.lstsq(rows * weights[:, None], levels * weights)[0]
+        scale = self._link.quantile(0.7)
+        start = constraints.nearest(np.r_[1.1 * pooled, scale, scale, 2.0, 0])
+        (point, converged), logliks = self._climb(start, constraints, _NODES[0], _EXACT)
+        self.n_nodes = max(logliks)
+        self._n_refit_nodes = min(
+            n_nodes for n_nodes, loglik in logliks.items() if abs(loglik - point.loglik) < 0.01
+        )
+        return Maximum(_canonical(point), converged)
+
+    def refit(self, constraints: Constraints, near: Point) -> Maximum:
+        start = constraints.start_from(near)
+        likelihood = partial(self._likelihood, n_nodes=self._n_refit_nodes)
+        maximum = maximise(likelihood, likelihood(start), constraints.basis, _ROUGH)
+        # The nodes were tried on the full fit. Only wider spreads can need more.
+        spreads = np.abs([maximum.point.parameters[SD_B:ANGLE], near.parameters[SD_B:ANGLE]])
+        if maximum.converged and spreads[0].sum() < 1.1 * spreads[1].sum():
+            return maximum
+        start = maximum.point.parameters if maximum.converged else start
+        return self._climb(start, constraints, self._n_refit_nodes, _ROUGH)[0]
+
+    def _climb(
+        self, start: np.ndarray, constraints: Constraints, fewest_nodes: int, tolerance: float
+    ) -> tuple[Maximum, dict[int, float]]:
+        logliks: dict[int, float] = {}
+        parameters, previous = start, np.inf
+        for n_nodes in (each for each in _NODES if each >= fewest_nodes):
+            likelihood = partial(self._likelihood, n_nodes=n_nodes)
+            wanted = tolerance if logliks else _ROUGH
+            point, converged = maximise(
+                likelihood, likelihood(parameters), constraints.basis, wanted
+            )
+            logliks[n_nodes], change = point.loglik, abs(point.loglik - previous)
+            moved = np.abs(point.parameters - parameters).max()
+            if converged and change < 0.01 and (tolerance == _ROUGH or max(change, moved) < 1e-3):
+                break
+            parameters, previous = (
+                (point.parameters, point.loglik) if converged else (start, np.inf)
+            )
+        return Maximum(point, converged and change < 0.05), logliks
+
+
+class LaplaceSolver:
+    """Starts from the exact fit without a stimulus effect, which avoids false boundaries."""
+
+    def __init__(self, cells: Cells, link: Link, exact: Point) -> None:
+        self._cells, self._likelihood, self._exact = cells, Laplace(cells, link), exact
+
+    def fit(self, constraints: Constraints) -> Maximum:
+        assert self._exact.information is not None
+        start, information = constraints.start_from(self._exact), self._exact.information.copy()
+        starts = [start]
+        if self._cells.stimulus is not None:
+            start[SD_STIMULUS] = 0.5
+            information[SD_STIMULUS, SD_STIMULUS] = self._cells.stimulus.max() + 1
+        elif constraints.frees(SD_D):
+            # With few trials of a class, a higher maximum lies far out, and glmer finds it.
+            starts.append(np.r_[3 * start[:SD_B], start[SD_B], 8, np.pi / 2, 0])
+        maxima = [self._climb(each, information, constraints, 1e-6) for each in starts]
+        point = max(maxima, key=lambda maximum: (maximum.converged, maximum.point.loglik)).point
+        for _ in range(3):  # until the true curvature agrees that this is the maximum
+            checked = self._likelihood.with_information(point, constraints.basis)
+            point, converged = maximise(self._likelihood, checked, constraints.basis, _EXACT)
+            if np.abs(point.parameters - checked.parameters).max() < 1e-3:
+                break
+        return Maximum(_canonical(point._replace(information=checked.information)), converged)
+
+    def refit(self, constraints: Constraints, near: Point) -> Maximum:
+        return self._climb(constraints.start_from(near), near.information, constraints, _ROUGH)
+
+    def _climb(
+        self,
+        start: np.ndarray,
+        information: np.ndarray | None,
+        constraints: Constraints,
+        tolerance: float,
+    ) -> Maximum:
+        point = self._likelihood(start)._replace(information=information)
+        return maximise(self._likelihood, point, constraints.basis, tolerance)
+
+
+def _canonical(point: Point) -> Point:
+    assert point.information is not None
+    parameters, signs = canonical(point.parameters), np.ones(len(point.parameters))
+    signs[SD_B:] = np.copysign(1, point.parameters[SD_B:])
+    signs[ANGLE] = signs[SD_B] * signs[SD_D] * np.copysign(1, np.sin(point.parameters[ANGLE]))
+    information = point.information * np.outer(signs, signs)
+    return Point(parameters, point.loglik, point.gradient * signs, information)

@@ -1,0 +1,8 @@
+"""How many implant users a study needs, under the signal-detection model."""
+
+from cidet.study.power.assumptions import HEARING, IMPLANT, Assumptions, assume
+from cidet.study.power.planning import plan_study
+from cidet.study.power.precision import Precision
+from cidet.study.power.rehearsal import rehearse
+
+__all__ = ["HEARING", "IMPLANT", "Assumptions", "Precision", "assume", "plan_study", "rehearse"]

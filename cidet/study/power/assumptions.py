@@ -1,0 +1,128 @@
+"""The population that a study is planned for: from a fit to people, or as stated."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cidet.errors import InputError
+from cidet.settings import check_number
+from cidet.study.model import Population
+from cidet.study.model.output import FIT_FILE, read_fit_file
+
+HEARING, IMPLANT = ROLES = "hearing", "implant"
+PARAMETERS = ("d_hearing", "d_implant", "b_hearing", "b_implant", "sd_b", "sd_d", "rho", "link")
+
+_USUAL_NAMES = {HEARING: ("hp", "nh", "hearing"), IMPLANT: ("ci", "implant")}
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    population: Population
+    values: dict[str, Any]  # by the names in PARAMETERS
+    sources: dict[str, str]  # stated, fit or default
+    cautions: list[str]
+
+
+def assume(
+    fit_file: Path | None = None,
+    hearing_group: str | None = None,
+    implant_group: str | None = None,
+    **stated: Any,
+) -> Assumptions:
+    """Stated values, named as in PARAMETERS, take the place of the fit's."""
+    if unknown := set(stated) - set(PARAMETERS):
+        raise InputError(f"There is no parameter {min(unknown)}: {', '.join(PARAMETERS)}.")
+    stated = {name: value for name, value in stated.items() if value is not None}
+    named = {HEARING: hearing_group, IMPLANT: implant_group}
+    fitted: dict[str, Any] = {}
+    cautions: list[str] = []
+    if fit_file is not None:
+        path = fit_file / FIT_FILE if fit_file.is_dir() else fit_file
+        try:
+            fitted, cautions = _from_fit(path, named, stated)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged, or is not a fit of cidet study fit.") from error
+    elif hearing_group or implant_group:
+        raise InputError("hearing_group and implant_group name groups of a fit. Add fit_file=FILE.")
+
+    given = {name: value for name, value in fitted.items() if value is not None} | stated
+    if missing := [n for n in ("d_hearing", "d_implant", "sd_b", "sd_d") if n not in given]:
+        source = "The fit does not give them." if fit_file else "Or name a fit, with fit_file=FILE."
+        raise InputError(f"State what to assume for {', '.join(missing)}. {source}")
+    for role in ROLES:
+        check_number(f"d_{role}", given[f"d_{role}"], -10, 10)
+    unbiased = {f"b_{role}": -given[f"d_{role}"] / 2 for role in ROLES}
+    values = {
+        name: (unbiased | {"rho": 0.0, "link": "probit"} | given)[name] for name in PARAMETERS
+    }
+    b, d = ({role: values[f"{each}_{role}"] for role in ROLES} for each in "bd")
+    population = Population(b, d, *(values[n] for n in ("sd_b", "sd_d", "rho")), 0, values["link"])
+    sources = {n: "stated" if n in stated else "fit" if n in given else "default" for n in values}
+    return Assumptions(population, values, sources, cautions)
+
+
+def _from_fit(
+    path: Path, named: dict[str, str | None], stated: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    fit = read_fit_file(path)
+    if fit["simulated"] is not False:
+        raise InputError(
+            f"{path} is a fit to simulated listeners, which say nothing about how many people a "
+            "study needs. Use a fit to people, or state assumptions."
+        )
+    if not fit["converged"]:
+        raise InputError(f"The fit in {path} did not converge, so its estimates are of no use.")
+    departures = {
+        "per_attack": fit["attack_column"],
+        "covariates": fit["covariates_at"],
+        "stimulus_effect": fit["sd_stimulus"] is not None,
+        "listener_effects": fit["listener_effects"] != "both",
+        "method=laplace": fit["laplace_unreliable"],
+    }
+    if used := [setting for setting, is_used in departures.items() if is_used]:
+        raise InputError(f"Power is for the plain model. Fit again without {' or '.join(used)}.")
+    if stated.get("link", fit["link"]) != fit["link"]:
+        raise InputError(f"The values in {path} are on the {fit['link']} scale. Leave link unset.")
+
+    groups = _roles(path, list(fit["fixed"]["d"]), named, stated)
+    values = {name: fit[name] for name in ("sd_b", "sd_d", "rho", "link")}
+    values |= {f"{p}_{role}": fit["fixed"][p][g] for role, g in groups.items() for p in "bd"}
+    return values, _cautions(fit, groups, stated)
+
+
+def _roles(
+    path: Path, groups: list[str], named: dict[str, str | None], stated: dict[str, Any]
+) -> dict[str, str]:
+    """The fit's group for each role. A role whose d is stated needs none."""
+    found = {}
+    for role, name in named.items():
+        wanted = _USUAL_NAMES[role] if name is None else [name.casefold()]
+        matches = [name] if name in groups else [g for g in groups if g.casefold() in wanted]
+        if len(matches) == 1:
+            found[role] = str(matches[0])
+        elif name is not None or f"d_{role}" not in stated:
+            raise InputError(
+                f"Say which group of {path} to take with {role}_group=NAME, or state d_{role}. "
+                f"Its groups are: {', '.join(groups)}."
+            )
+    return found
+
+
+def _cautions(fit: dict[str, Any], groups: dict[str, str], stated: dict[str, Any]) -> list[str]:
+    cautions = []
+    for row in fit["contrasts"]:
+        is_used = {row["group"], row["versus"]} == set(groups.values())
+        is_stated = any(f"{row['parameter']}_{role}" in stated for role in ROLES)
+        if is_used and not is_stated and row["parameter"] == "d" and row["se"] is not None:
+            cautions.append(
+                f"The fit's difference in d ({row['group']} minus {row['versus']}) may lie "
+                f"anywhere from {row['low']:.2f} to {row['high']:.2f}. To plan for the smallest "
+                "difference that matters, state d_implant."
+            )
+    sd_d = {row["parameter"]: row for row in fit["spreads"]}["sd_d"]
+    if "sd_d" not in stated and sd_d["high"] is not None:
+        singular = "The fit is singular, and its" if fit["singular"] else "The fit's"
+        cautions.append(
+            f"{singular} sd_d may be as large as {sd_d['high']:.2f}. State that for a safer plan."
+        )
+    return cautions

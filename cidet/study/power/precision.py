@@ -1,0 +1,74 @@
+"""How well a planned study would measure the difference between its two groups."""
+
+import numpy as np
+from scipy.special import gammaln, nctdtr
+
+from cidet.errors import InputError
+from cidet.settings import check_choice, check_number
+from cidet.study.model import Population
+from cidet.study.model.inference import Margin
+from cidet.study.model.likelihood import Cells
+from cidet.study.model.links import LINKS
+from cidet.study.model.quadrature import Integrals, Quadrature
+from cidet.study.power.assumptions import HEARING, IMPLANT, ROLES
+
+MAX_TRIALS = 400
+
+_N_NODES = 21
+# Hearing minus implant, from each group's levels on non-targets and targets, then the spreads.
+_CONTRASTS = {"b": [1, 0, -1, 0, 0, 0, 0, 0], "d": [-1, 1, 1, -1, 0, 0, 0, 0]}
+
+
+class Precision:
+    """From the exact Fisher information of one listener, who hears targets half of the time."""
+
+    def __init__(self, population: Population, n_trials: int, parameter: str = "d") -> None:
+        check_number("n_trials", n_trials, 4, MAX_TRIALS, whole=True)
+        check_choice("parameter", parameter, _CONTRASTS)
+        levels = [[population.b[role], population.b[role] + population.d[role]] for role in ROLES]
+        parameters = np.r_[np.ravel(levels), population.spreads]
+        self._contrast = np.array(_CONTRASTS[parameter], float)
+        self.difference = float(self._contrast @ parameters)
+        self._information = {
+            role: _expected_information(parameters, population.link, index, n_trials)
+            for index, role in enumerate(ROLES)
+        }
+
+    def se(self, n_hearing: int, n_implant: int) -> float:
+        total = n_hearing * self._information[HEARING] + n_implant * self._information[IMPLANT]
+        # The ridge stands in for spreads that play no part, such as rho where an SD is 0.
+        ridge = np.diag(np.repeat([0, 1e-6], 4))
+        return float(np.sqrt(self._contrast @ np.linalg.solve(total + ridge, self._contrast)))
+
+    def power(self, n_hearing: int, n_implant: int, alpha: float) -> float:
+        """Of the two-sided test in a fit's contrasts."""
+        margin = Margin.of(n_hearing + n_implant, len(ROLES))
+        critical = margin.half_width(1, 1 - alpha) / margin.inflation
+        shift = abs(self.difference) / self.se(n_hearing, n_implant)
+        tails = nctdtr(margin.df, shift, [-critical, critical])  # NaN where they underflow
+        return float(1 + np.nan_to_num(tails) @ [1, -1])
+
+    def interval_width(self, n_hearing: int, n_implant: int, alpha: float) -> float:
+        margin = Margin.of(n_hearing + n_implant, len(ROLES))
+        return 2 * margin.half_width(self.se(n_hearing, n_implant), 1 - alpha) / margin.inflation
+
+
+def _expected_information(
+    parameters: np.ndarray, link: str, group: int, n_trials: int
+) -> np.ndarray:
+    """Sums over every pair of counts that a listener can give."""
+    n = np.array([n_trials - n_trials // 2, n_trials // 2])
+    yes = np.indices(n + 1).reshape(2, -1).T
+    truth = np.tile([0, 1], len(yes))
+    listener, design = np.arange(len(yes)).repeat(2), np.eye(4)[2 * group + truth]
+    likelihood = Quadrature(Cells(listener, truth, yes.ravel(), n[truth], design), LINKS[link])
+    loglik, gradient, _ = likelihood.integrals(parameters, _N_NODES)
+    orders = (gammaln(n + 1) - gammaln(yes + 1) - gammaln(n - yes + 1)).sum(axis=1)
+    chance = np.exp(loglik + orders)
+    if abs(chance.sum() - 1) > 0.005:
+        raise InputError("sd_b and sd_d are too large for a trustworthy answer.")
+    # The variance of the score equals the mean curvature, and cannot turn out negative.
+    outer = chance[:, None, None] * gradient[:, :, None] * gradient[:, None]
+    total = likelihood.total(parameters, Integrals(loglik, 0 * gradient, outer))
+    assert total.information is not None
+    return total.information

@@ -1,0 +1,22 @@
+defaults:
+  - command
+  - _self_
+
+responses: null # the trial table
+link: probit # or logit
+method: null # quadrature, or laplace as in lme4; by default quadrature unless stimulus_effect=true
+per_attack: null # true for a d per value of the column attack (or system); or another column's name
+covariates: [] # columns that describe listeners: [age,gender]
+stimulus_effect: false # a random intercept for each stimulus
+listener_effects: both # listeners differ in both b and d; or in bias only; or none
+figure_format: png # or pdf, svg
+overwrite: false
+
+hydra:
+  help:
+    header: |-
+      Fit each group's and listener's bias and discrimination, and write fit.json with tables and
+      DET figures.
+
+        cidet study fit responses=FILE output_dir=OUT
+        cidet study fit responses=FILE link=logit per_attack=true
