@@ -8,9 +8,9 @@ import importlib
 import inspect
 import os
 import platform
+import shutil
 import sys
 import tempfile
-import traceback
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,6 +35,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to try the benchmark")
     add_originals(parser, *ORIGINALS)
+    parser.add_argument(
+        "--rscript",
+        type=Path,
+        default=shutil.which("Rscript"),
+        metavar="PATH",
+        help="R's Rscript, with lme4; by default the one on PATH",
+    )
     given = parser.parse_args()
 
     print(
@@ -45,21 +52,16 @@ def main() -> None:
         print("**A quick run: its figures and verdicts mean nothing.**")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory(prefix="cidet-benchmarks-") as scratch:
-        bench = Bench(
-            {name: getattr(given, name) for name in ORIGINALS}, Path(scratch), given.quick
-        )
+        paths = {name: getattr(given, name) for name in [*ORIGINALS, "rscript"]}
+        bench = Bench(paths, Path(scratch), given.quick)
         failed = [name for name in given.only if not _print_section(name, bench)]
     if failed:
         sys.exit(f"Some measurements failed in: {', '.join(failed)}.")
 
 
 def _print_section(name: str, bench: Bench) -> bool:
-    try:
-        section = importlib.import_module(f"benchmarks.{name}")
-        return print_table(SECTIONS[name], inspect.getdoc(section) or "", section.rows(bench))
-    except Exception:
-        traceback.print_exc()
-        return False
+    section = importlib.import_module(f"benchmarks.{name}")
+    return print_table(SECTIONS[name], inspect.getdoc(section) or "", section.rows(bench))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     for subject in SUBJECTS.values():
         usual = replace(subject.usual, batch=bench.size(subject.usual.batch, 2))
         float32, bfloat16, scoring = subject.least_ratios
-        yield from _beside_original(
+        yield from beside_original(
             bench,
             subject,
             usual,
@@ -43,16 +43,12 @@ def rows(bench: Bench) -> Iterator[Row]:
             ("training, bfloat16", replace(usual, bfloat16=True), bfloat16),
         )
         batch = replace(usual, training=False)
-        ours = [("scoring", batch, scoring)]
-        if usual.architecture == "air":  # most of a corpus; the original tiles them to its crop
-            ours.append(("scoring", replace(batch, shortest_s=2, longest_s=5), scoring))
-        yield from _beside_original(bench, subject, batch, *ours)
-        if not bench.quick:
-            single = replace(batch, batch=1, shortest_s=None)
-            yield from _beside_original(bench, subject, single, ("scoring", single, scoring))
+        single = replace(batch, batch=1, shortest_s=None)
+        for work in bench.size([batch, single], [batch]):
+            yield from beside_original(bench, subject, work, ("scoring", work, scoring))
 
 
-def _beside_original(
+def beside_original(
     bench: Bench, subject: Subject, theirs: Work, *ours: tuple[str, Work, float]
 ) -> Iterator[Row]:
     original = bench.original(subject.checkouts, original_step, theirs).per(theirs.batch)

@@ -2,8 +2,11 @@
 
 import argparse
 import sys
+import tempfile
+import time
 import traceback
 from collections.abc import Callable, Mapping
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +17,7 @@ T = TypeVar("T")
 
 CIDET = (sys.executable, "-m", "cidet")
 _TIMED_SPAN_S = 1.5
+_LONGEST_MEASUREMENT_S = 180  # under a deadline
 
 
 class Original(NamedTuple):
@@ -64,9 +68,13 @@ class Bench:
     checkouts: Mapping[str, Path | None]
     scratch: Path  # deleted after the run
     quick: bool = False
+    deadline_s: float | None = None  # on the clock of time.monotonic
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def call(
         self,
@@ -80,7 +88,7 @@ class Bench:
         Without a warm-up it runs exactly once, which suits slow steps that compile nothing.
         """
         least_s = self.size(_TIMED_SPAN_S, 0) if warm_up else None
-        return _measured(time_call, make_step, arguments, least_s, threads=threads)
+        return self.measure(time_call, make_step, arguments, least_s, threads=threads)
 
     def original(
         self, names: str, make_step: Callable[..., Step], *arguments: Any, **options: Any
@@ -92,18 +100,23 @@ class Bench:
         return self.call(make_step, *checkouts, *arguments, **options)
 
     def command(self, *command: object, runs: int = 1) -> Result:
-        """Time a whole program, such as `command(*CIDET, "--help")`."""
-        return _measured(time_command, list(map(str, command)), self.size(runs, 1))
+        """Time a whole program, such as `command(*CIDET, "--help")`, run in `scratch`."""
+        words = list(map(str, command))
+        return self.measure(time_command, words, self.size(runs, 1), self.scratch)
 
-
-def _measured(timer: Callable[..., Result], *arguments: Any, threads: int | None = None) -> Result:
-    try:
-        return in_fresh_process(timer, *arguments, threads=threads)
-    except Exception as error:
-        return failure(error)
-
-
-def failure(error: Exception) -> Result:
-    traceback.print_exception(error)
-    last_line = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
-    return Result(remark=f"failed ({last_line[:120]})", failed=True)
+    def measure(
+        self, function: Callable[..., Result], *arguments: Any, threads: int | None = None
+    ) -> Result:
+        limit_s = 0
+        if self.deadline_s is not None:
+            limit_s = min(int(self.deadline_s - time.monotonic()), _LONGEST_MEASUREMENT_S)
+            if limit_s < 1:
+                return Result(remark="no time was left", failed=True)
+        try:
+            return in_fresh_process(function, *arguments, threads=threads, limit_s=limit_s)
+        except BrokenProcessPool:
+            return Result(remark="failed (its process died or ran out of time)", failed=True)
+        except Exception as error:
+            traceback.print_exc()
+            last_line = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+            return Result(remark=f"failed ({last_line[:120]})", failed=True)

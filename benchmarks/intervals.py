@@ -1,20 +1,13 @@
-"""Check the intervals against a known truth, and time the bootstrap.
-
-python -m benchmarks.intervals [--experiments N] [--scores FILE --keys PROTOCOL]
-"""
+"""Check the intervals against a known truth: python -m benchmarks.intervals [--experiments N]"""
 
 import argparse
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtr
 
-from cidet.data import read_keyed_scores
 from cidet.scoring.intervals import ALPHA, mean_eer, paired_difference
 from cidet.scoring.resampling import N_RESAMPLES, ResampledEer, resample_eer
-from cidet.scoring.score_table import spoof_rows
 
 CLIPS_PER_CLASS = 20  # of each speaker
 HOLM_FAMILY = 12  # the study's grid: four detectors, three pairs of simulators
@@ -91,20 +84,7 @@ def _plain_interval(seeds: list[ResampledEer], rng: np.random.Generator) -> np.n
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--experiments", type=int, default=500, help="for each row")
-    parser.add_argument("--scores", type=Path, help="a score file to time the bootstrap on")
-    parser.add_argument("--keys", type=Path, help="its protocol, which names the speakers")
     args = parser.parse_args()
-
-    if args.scores is None:
-        print("Timing absent (give --scores and --keys)")
-    else:
-        table = read_keyed_scores(args.scores, args.keys)
-        start = time.process_time()
-        result = resample_eer(table["score"].to_numpy(), spoof_rows(table), table["speaker"])
-        print(
-            f"{len(result.resamples):,} resamples of {len(table):,} trials: "
-            f"{time.process_time() - start:.3f} s; EER {result.eer:.2%}"
-        )
     for name, world in WORLDS.items():
         shares = simulate(world, args.experiments)
         figures = "; ".join(f"{key} {share:.1%}" for key, share in shares.items())

@@ -1,6 +1,5 @@
 """One training or scoring step, written once for cidet's detectors and for the originals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -73,7 +72,9 @@ def original_step(*checkouts_and_work: object) -> Step:
 def _step(learner: Learner, work: Work) -> Step:
     batches, is_bonafide = cycle(work.batches()), work.is_bonafide
     learner.model.train(work.training)
-    loss_of: Callable[..., Tensor] = torch.compile(learner.loss) if work.compiled else learner.loss
+    loss_of = learner.loss
+    if work.compiled:  # On a CPU it is only tried, and generating code would take minutes.
+        loss_of = torch.compile(loss_of, backend="eager" if work.device == "cpu" else "inductor")
 
     def train() -> None:
         with torch.autocast(work.device, torch.bfloat16, enabled=work.bfloat16):

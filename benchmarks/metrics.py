@@ -1,54 +1,26 @@
-"""Time every metric on 611,829 trials, the size of ASVspoof 2021 DF, beside the official scorers.
-
-python -m benchmarks.metrics --asvspoof2021 CHECKOUT --asvspoof5 CHECKOUT
-
-The checkouts are those of github.com/asvspoof-challenge/2021 and .../asvspoof5.
+"""Every metric of `metrics.json` from tables in memory, beside the same figures from the official
+scorers' functions, on one thread. The larger table has the size of ASVspoof 2021 DF.
 """
 
-import argparse
 import runpy
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from cidet.data.asvspoof2019 import ATTACKS, with_attack_details
+from benchmarks.harness import ORIGINALS, Bench
+from benchmarks.inputs import DF_TRIALS, EVAL_TRIALS, asv_table, score_table
+from benchmarks.table import Row
+from benchmarks.timing import Step
 from cidet.scoring import compute_metrics
+from cidet.scoring.resampling import N_RESAMPLES, resample_eer
+from cidet.scoring.score_table import spoof_rows
 
-N_BONAFIDE, N_SPOOF = 22_617, 589_212
-N_REPEATS = 5
 PRIORS = {"Pspoof": 0.05, "Ptar": 0.9405, "Pnon": 0.0095}
 COSTS_2019 = PRIORS | {"Cmiss_asv": 1, "Cfa_asv": 10, "Cmiss_cm": 1, "Cfa_cm": 10}
 COSTS_2021 = PRIORS | {"Cmiss": 1, "Cfa": 10, "Cfa_spoof": 10}
-
-
-def synthetic_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Shuffled float32 scores for 13 attacks, and ASV scores in the 2019 eval set's numbers."""
-    rng = np.random.default_rng(0)
-    attacks = list(ATTACKS)[6:]
-    attack = rng.permutation(np.r_[["-"] * N_BONAFIDE, rng.choice(attacks, N_SPOOF)])
-    bonafide = attack == "-"
-    table = pd.DataFrame(
-        {
-            "utterance": [f"DF_E_{n}" for n in range(len(attack))],
-            "attack": attack,
-            "label": np.where(bonafide, "bonafide", "spoof"),
-            "score": rng.normal(np.where(bonafide, 3, -3), 2).astype(np.float32).astype(float),
-        }
-    )
-    counts = [5_370, 33_327, 63_882]
-    asv = pd.DataFrame(
-        {
-            "source": np.r_[["bonafide"] * sum(counts[:2]), rng.choice(attacks, counts[2])],
-            "key": np.repeat(["target", "nontarget", "spoof"], counts),
-            "score": rng.normal(np.repeat([20, -20, 8], counts), 10),
-        }
-    )
-    return with_attack_details(table), asv
 
 
 def official_metrics(
@@ -83,40 +55,25 @@ def official_metrics(
     return metrics
 
 
-def best_cpu_time_s(work: Callable[[], dict[str, Any]]) -> tuple[float, dict[str, Any]]:
-    times = []
-    for _ in range(N_REPEATS):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-    return min(times), result
+def metrics_step(trials: int) -> Step:
+    return partial(compute_metrics, score_table(trials), None, asv_table())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--asvspoof2021", type=Path, help="checkout of asvspoof-challenge/2021")
-    parser.add_argument("--asvspoof5", type=Path, help="checkout of asvspoof-challenge/asvspoof5")
-    args = parser.parse_args()
-
-    table, asv = synthetic_tables()
-    own_s, own = best_cpu_time_s(partial(compute_metrics, table, None, asv))
-    row = f"All metrics, {len(table):,} trials: cidet {own_s:.3f} s; official scorers"
-    if not (args.asvspoof2021 and args.asvspoof5):
-        print(f"{row} absent (give --asvspoof2021 and --asvspoof5)")
-        return
-    sources = [
-        args.asvspoof2021 / "eval-package" / "eval_metrics.py",
-        args.asvspoof5 / "evaluation-package" / "calculate_modules.py",
-    ]
-    if missing := [str(source) for source in sources if not source.is_file()]:
-        print(f"{row} absent (no {', no '.join(missing)})")
-        return
-    scorer2021, scorer5 = (runpy.run_path(str(source)) for source in sources)
-    peer_s, peer = best_cpu_time_s(partial(official_metrics, scorer2021, scorer5, table, asv))
-    theirs, ours = pd.json_normalize(peer).iloc[0], pd.json_normalize(own).iloc[0]
-    difference = (theirs - ours[theirs.index]).abs().max()
-    print(f"{row} {peer_s:.3f} s; {peer_s / own_s:.1f}x; largest difference {difference:.1e}")
+def official_step(asvspoof2021: Path, asvspoof5: Path, trials: int) -> Step:
+    scorer2021 = runpy.run_path(str(asvspoof2021 / "eval-package/eval_metrics.py"))
+    scorer5 = runpy.run_path(str(asvspoof5 / ORIGINALS["asvspoof5"].landmark))
+    return partial(official_metrics, scorer2021, scorer5, score_table(trials), asv_table())
 
 
-if __name__ == "__main__":
-    main()
+def bootstrap_step(trials: int) -> Step:
+    table = score_table(trials)
+    return partial(resample_eer, table["score"].to_numpy(), spoof_rows(table), table["speaker"])
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    for trials in bench.size([DF_TRIALS, EVAL_TRIALS], [2000]):
+        ours = bench.call(metrics_step, trials, threads=1)
+        official = bench.original("asvspoof2021 asvspoof5", official_step, trials, threads=1)
+        yield Row(f"All metrics, {trials:,} trials", ours, "official scorers", official, 2)
+    bootstrap = bench.call(bootstrap_step, trials, threads=1)
+    yield Row(f"{N_RESAMPLES:,} resamples of the EER by speaker, {trials:,} trials", bootstrap)

@@ -1,6 +1,7 @@
 """Rows of the benchmark's Markdown tables, each with its verdict."""
 
 import math
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
@@ -100,10 +101,39 @@ class GrowthRow:
         ]
 
 
+@dataclass(frozen=True)
+class Check:
+    """A figure worked out from `source`, and its bounds."""
+
+    HEADER: ClassVar[tuple[str, ...]] = ("Check", "Figure", "Target", "Met")
+
+    what: str
+    source: Result
+    value: float
+    unit: str = ""
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.source.failed
+
+    def cells(self) -> list[str]:
+        # A measurement that ran and gave NaN has missed its target.
+        missing = -1 if math.isnan(self.value) and not self.source.remark else None
+        margins = {}
+        if self.least is not None:
+            margins[f"at least {self.least:,g}{self.unit}"] = missing or self.value - self.least
+        if self.most is not None:
+            margins[f"at most {self.most:,g}{self.unit}"] = missing or self.most - self.value
+        shown = figure(self.value, self.unit) or self.source.remark or "not a number"
+        return [self.what, shown, ", ".join(margins), verdict(margins.values())]
+
+
 def figure(value: float, unit: str = "") -> str:
     """Three significant digits, without an exponent."""
-    if math.isnan(value):
-        return ""
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else str(value)
     decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
     return f"{value:,.{decimals}f}{unit}"
 
@@ -132,12 +162,17 @@ def print_table(title: str, method: str, rows: Iterable[TableRow]) -> bool:
     """Print each row as it finishes, and say whether all could be measured."""
     print(f"\n## {title}\n\n{method}\n", flush=True)
     succeeded = True
-    for index, row in enumerate(rows):
-        if index == 0:
-            _print_cells(row.HEADER)
-            print("|" + "---|" * len(row.HEADER))
-        _print_cells(row.cells())
-        succeeded &= not row.failed
+    try:
+        for index, row in enumerate(rows):
+            if index == 0:
+                _print_cells(row.HEADER)
+                print("|" + "---|" * len(row.HEADER))
+            _print_cells(row.cells())
+            succeeded &= not row.failed
+    except Exception as error:  # later tables still run
+        traceback.print_exc()
+        print(f"\n**This table stopped early: {error!r}**", flush=True)
+        return False
     return succeeded
 
 

@@ -1,17 +1,19 @@
-"""The only clock of the benchmarks. Import nothing heavy here: it would count as memory."""
+"""The clocks of the benchmarks. Import nothing heavy here: it would count as memory."""
 
 import math
 import multiprocessing
 import os
 import re
 import resource
+import signal
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 Step = Callable[[], object]
@@ -30,6 +32,7 @@ class Result:
     remark: str = ""
     failed: bool = False
     imported_torch: bool | None = None  # known for commands
+    values: Mapping[str, float] = field(default_factory=dict)  # figures other than the time
 
     def per(self, count: float) -> "Result":
         return replace(self, seconds=self.seconds / count)
@@ -42,8 +45,12 @@ def median_s(step: Step, least_s: float) -> float:
     """
     warm_up_s = _durations_s(step, least_s / 2)
     if 0 < 5 * least_s < warm_up_s[0]:
-        return _durations_s(step, 0)[0]
+        return once_s(step)
     return statistics.median(_durations_s(step, least_s, least_count=2 if least_s else 1))
+
+
+def once_s(step: Step) -> float:
+    return _durations_s(step, 0)[0]
 
 
 def _durations_s(step: Step, least_s: float, least_count: int = 1) -> list[float]:
@@ -59,17 +66,17 @@ def time_call(
     make_step: Callable[..., Step], arguments: Sequence[Any], least_s: float | None
 ) -> Result:
     step = make_step(*arguments)
-    seconds = _durations_s(step, 0)[0] if least_s is None else median_s(step, least_s)
+    seconds = once_s(step) if least_s is None else median_s(step, least_s)
     return Result(seconds, _peak_gb(resource.RUSAGE_SELF))
 
 
-def time_command(command: Sequence[str], runs: int) -> Result:
+def time_command(command: Sequence[str], runs: int, folder: Path) -> Result:
     """The median of whole runs, from the program's start to its exit."""
     logs = []
 
     def run() -> None:
         environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-        ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+        ended = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
         logs.append(ended.stderr)
         if ended.returncode:
             lines = [line for line in ended.stderr.splitlines() if "import time:" not in line]
@@ -86,15 +93,19 @@ def _peak_gb(who: int) -> float:
     return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def in_fresh_process(function: Callable[..., T], *arguments: Any, threads: int | None = None) -> T:
+def in_fresh_process(
+    function: Callable[..., T], *arguments: Any, threads: int | None = None, limit_s: int = 0
+) -> T:
     """No allocator setting, patched library or memory peak carries over, in either direction."""
     variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
     # A spawned process would start with its parent's peak; the fork server is small.
     context = multiprocessing.get_context("forkserver")
-    with ProcessPoolExecutor(1, context, _prepare_process, (variables,)) as pool:
+    with ProcessPoolExecutor(1, context, _prepare_process, (variables, limit_s)) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def _prepare_process(variables: Mapping[str, str]) -> None:
+def _prepare_process(variables: Mapping[str, str], limit_s: int) -> None:
     os.environ.update(variables)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the originals print; stdout is the table
+    multiprocessing.set_start_method(None, force=True)  # loaders start workers as they usually do
+    signal.alarm(limit_s)  # unhandled, so it also ends a process that hangs in a driver

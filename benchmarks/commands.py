@@ -1,0 +1,97 @@
+"""Wall time from a command's start to its exit, and whether it imported torch. The detector is the
+demo's small AASIST, trained behind GMT. The official scorer's script computes four pooled figures,
+where cidet adds the results per attack and draws a DET plot.
+"""
+
+import sys
+from collections.abc import Iterator
+
+from benchmarks.harness import CIDET, Bench
+from benchmarks.inputs import (
+    DF_TRIALS,
+    LISTENERS,
+    corpus_durations_s,
+    score_table,
+    write_corpus,
+    write_recording,
+)
+from benchmarks.listeners import write_responses
+from benchmarks.table import Row
+from benchmarks.timing import Result
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    for words in (["--help"], ["train", "--help"], ["study", "fit", "--help"]):
+        result = bench.command(*CIDET, *words, runs=3)
+        yield Row(f"`cidet {' '.join(words)}`", result, limit_s=1, without_torch=True)
+    yield from _with_a_model(bench)
+    for trials in bench.size([2000, DF_TRIALS], [2000]):
+        yield _score_file(bench, trials)
+    report = bench.command(*CIDET, "report", "runs=runs")
+    yield Row("`cidet report`, the runs above", report, without_torch=True)
+    for listeners in bench.size([35, LISTENERS], [20]):
+        yield Row(
+            f"`cidet study analyse`, {listeners:,} listeners",
+            analyse(bench, listeners),
+            without_torch=True,
+        )
+
+
+def analyse(bench: Bench, listeners: int) -> Result:
+    responses = write_responses(bench.scratch, listeners)
+    settings = f"responses={responses}", f"output_dir={bench.new_folder()}"
+    return bench.command(*CIDET, "study", "analyse", *settings)
+
+
+def simulate(bench: Bench, audio: object, simulator: str = "gmt", runs: int = 1) -> Result:
+    settings = f"simulator={simulator}", f"audio={audio}", f"output_dir={bench.new_folder()}"
+    return bench.command(*CIDET, "simulate", *settings, "overwrite=true", runs=runs)
+
+
+def score(bench: Bench, checkpoint: object, audio: object) -> Result:
+    settings = f"checkpoint={checkpoint}", f"audio={audio}", f"output_dir={bench.new_folder()}"
+    return bench.command(*CIDET, "score", *settings)
+
+
+def _with_a_model(bench: Bench) -> Iterator[Row]:
+    clips = bench.size(200, 2)
+    clip = write_recording(bench.new_folder() / "clip.wav", 4)
+    folder = write_corpus(bench.new_folder(), eval=corpus_durations_s(clips))
+    # The median of three runs leaves out any compiling.
+    yield Row("`cidet simulate`, one clip of 4 s", simulate(bench, clip, runs=3))
+    yield Row(f"`cidet simulate`, {clips} clips", simulate(bench, folder))
+
+    few = [f"sample.{split}={{bonafide:8,per_attack:1}}" for split in ("train", "dev", "eval")]
+    job = "simulator=gmt", "trainer.max_epochs=1", *bench.size([], few), "output_dir=runs/gmt"
+    train = bench.command(*CIDET, "train", *job, "logger=none")
+    yield Row("`cidet train`, one epoch of the demo, then its eval split", train)
+    best = "runs/gmt/best.ckpt"
+    evaluate = bench.command(
+        *CIDET, "evaluate", f"checkpoint={best}", "simulator=none", "logger=none"
+    )
+    yield Row("`cidet evaluate`, the demo's dev and eval splits, clean", evaluate)
+    yield Row("`cidet score`, one clip of 4 s", score(bench, best, clip))
+    yield Row(f"`cidet score`, {clips} clips", score(bench, best, folder))
+
+
+def _score_file(bench: Bench, trials: int) -> Row:
+    """Each side gets the same trials in its own layout."""
+    table, folder = score_table(trials), bench.new_folder()
+    scores, keys = folder / "scores.txt", folder / "keys.txt"
+    table[["utterance", "score"]].to_csv(scores, sep=" ", header=False, index=False)
+    protocol = table.assign(unused="-")[["speaker", "utterance", "unused", "attack", "label"]]
+    protocol.to_csv(keys, sep=" ", header=False, index=False)
+    settings = f"scores={scores}", f"keys={keys}", f"output_dir=runs/scores-{trials}", "logger=none"
+    ours = bench.command(*CIDET, "evaluate", *settings)
+
+    official = Result(remark="no checkout at --asvspoof5")
+    if checkout := bench.checkouts["asvspoof5"]:
+        for column, path in (("score", scores), ("label", keys)):
+            header = ["filename", f"cm-{column}"]
+            table[["utterance", column]].to_csv(path, sep="\t", header=header, index=False)
+        script = checkout / "evaluation-package/evaluation.py"
+        official = bench.command(
+            sys.executable, script, "--m", "t1", "--cm", scores, "--cm_keys", keys
+        )
+    work = f"`cidet evaluate scores=`, {trials:,} trials"
+    return Row(work, ours, "ASVspoof 5's script", official, without_torch=True)
