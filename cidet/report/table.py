@@ -118,6 +118,6 @@ def _narrowed(block: Block) -> Iterator[Block]:
     n = block.n_labels
     for start in range(n, len(block.header), _MAX_VALUE_COLUMNS):
         part = slice(start, start + _MAX_VALUE_COLUMNS)
-        title = block.title + ", continued" * (start > n)
+        title = block.title + ", continued" * (start > n and bool(block.title))
         rows = [[*row[:n], *row[part]] for row in block.rows]
         yield Block(title, [*block.header[:n], *block.header[part]], rows, n)

@@ -1,0 +1,132 @@
+"""Drawing one panel of the analysis's figures."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from cidet.report.panels import STYLES, Style, legend_above
+from cidet.study.analysis.inference import Interval
+
+_STYLES = [
+    *STYLES,
+    Style("#D55E00", "\\\\\\\\", "-", "v"),
+    Style("#56B4E9", "++++", "--", "P"),
+    Style("#999999", "----", "-.", "X"),
+]
+MAX_SERIES = len(_STYLES)
+LISTENERS = Style("#333333", "", "-", "o")  # beside detectors
+
+_CHARACTERS_PER_IN = 13
+
+
+class Series(NamedTuple):
+    label: str
+    style: Style
+    values: Sequence[Interval]  # for each category
+
+
+def style_of(number: int) -> Style:
+    return _STYLES[number % MAX_SERIES]
+
+
+def wrapped(label: str) -> str:
+    return textwrap.fill(label, 44)
+
+
+def n_lines(labels: Sequence[str]) -> int:
+    return sum(len(wrapped(label).splitlines()) for label in labels)
+
+
+def add_legend(axes: Axes) -> None:
+    if labels := axes.get_legend_handles_labels()[1]:
+        legend_above(axes, labels)
+        # Its room is otherwise made by the title's padding.
+        axes.get_legend().set_in_layout(not axes.get_title("left"))  # type: ignore[union-attr]
+
+
+def legend_label(label: str) -> str:
+    """Matplotlib leaves out a label that starts with an underscore."""
+    return " " * label.startswith("_") + wrapped(label)
+
+
+def draw_bars(axes: Axes, categories: Sequence[str], series: Sequence[Series], unit: str) -> None:
+    """Percentages with their intervals, over a line at 50."""
+    width = 0.8 / len(series)
+    for each, places in zip(series, _places(categories, series, width), strict=True):
+        value, low, high = np.array(each.values).T
+        look = {"color": each.style.colour, "hatch": each.style.hatch, "ec": "white"}
+        axes.bar(places, value, width, label=legend_label(each.label), **look)  # type: ignore[arg-type]
+        axes.vlines(places, low, high, "white", linewidth=2.2)
+        axes.vlines(places, low, high, "black", linewidth=0.9)
+    axes.axhline(50, color="0.55", linewidth=0.7, linestyle="--", zorder=0.9)
+    axes.set_ylim(0, 102)
+    _finish(axes, categories, unit)
+
+
+def draw_dots(
+    axes: Axes,
+    categories: Sequence[str],
+    series: Sequence[Series],
+    unit: str,
+    limits: tuple[float, float] = (-2, 102),
+    is_joined: bool = False,
+) -> None:
+    """Values with their intervals, over a line halfway between the limits."""
+    for each, places in zip(series, _places(categories, series, 0.4 / len(series)), strict=True):
+        value, low, high = np.array(each.values).T
+        colour, _, dashes, marker = each.style
+        line = marker + dashes * is_joined
+        axes.plot(places, value, line, color=colour, ms=4.5, label=legend_label(each.label))
+        axes.vlines(places, low, high, colour, linewidth=1)
+    axes.axhline(sum(limits) / 2, color="0.55", linewidth=0.7, linestyle="--", zorder=0.9)
+    axes.set_ylim(limits)
+    _finish(axes, categories, unit)
+
+
+def draw_scatter(axes: Axes, x: np.ndarray, y: np.ndarray, label: str, style: Style) -> None:
+    size, alpha = (3.5, 0.7) if len(x) < 300 else (2, 0.3)
+    look = {"color": style.colour, "ms": size, "alpha": alpha, "mew": 0}
+    axes.plot(x, y, style.marker, label=legend_label(label), **look)  # type: ignore[arg-type]
+    axes.grid(True)
+
+
+def draw_confusion(axes: Axes, counts: np.ndarray, names: Sequence[str]) -> None:
+    """`counts` is (truth, answer)."""
+    of_row = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    axes.pcolormesh(of_row, cmap="Blues", vmin=0, vmax=100, edgecolor="white", linewidth=1.5)
+    for (row, column), count in np.ndenumerate(counts):
+        percent = of_row[row, column]
+        text = f"{percent:.1f}%\n{count:,}\n{count / counts.sum():.1%} of all"
+        axes.text(
+            column + 0.5,
+            row + 0.5,
+            text if counts[row].any() else "no trials",
+            color="white" if percent > 62 else "black",
+            ha="center",
+            va="center",
+        )
+    axes.set_xticks([0.5, 1.5], names)
+    axes.set_yticks([0.5, 1.5], names)
+    axes.set(xlabel="Answer", ylabel="Truth", ylim=(2, 0), frame_on=False)
+    axes.tick_params(length=0)
+
+
+def _places(categories: Sequence[str], series: Sequence[Series], step: float) -> np.ndarray:
+    offsets = (np.arange(len(series)) - (len(series) - 1) / 2) * step
+    return offsets[:, None] + np.arange(len(categories))
+
+
+def _finish(axes: Axes, categories: Sequence[str], unit: str) -> None:
+    panel_in = axes.figure.get_figwidth() / axes.get_gridspec().ncols  # type: ignore[union-attr]
+    room = int(_CHARACTERS_PER_IN * (panel_in - 0.6) / len(categories))
+    is_upright = max(len(word) for name in categories for word in [*name.split(), ""]) <= room
+    width = max(room, 1) if is_upright else 22
+    labels = [textwrap.fill(name, width, max_lines=4, placeholder="…") for name in categories]
+    slant = {} if is_upright else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(categories)), labels, **slant)  # type: ignore[arg-type]
+    axes.set(ylabel=unit, xlim=(-0.6, len(categories) - 0.4))
+    axes.grid(axis="y")
+    add_legend(axes)

@@ -1,0 +1,197 @@
+"""The listeners who count, in groups, and the shares that are measured of their answers."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cidet.data.asvspoof2019 import ATTACKS, is_asvspoof2019
+from cidet.errors import InputError
+from cidet.report.panels import Style
+from cidet.spreadsheets import ABSENT
+from cidet.study.analysis.charts import style_of
+from cidet.study.analysis.clustered import Share
+from cidet.study.trial_columns import REAL_FAKE, SAME_DIFFERENT
+
+MAX_GROUPS = 30
+
+# The study counts the attacks that combine TTS and VC as TTS.
+_FAMILY_TITLES = {"tts": "TTS", "tts_vc": "TTS", "vc": "VC"}
+
+
+class Words(NamedTuple):
+    target: str
+    other: str  # the positive class
+
+
+_WORDS = {REAL_FAKE: Words("real", "fake"), SAME_DIFFERENT: Words("same", "different")}
+
+
+class Measure(NamedTuple):
+    """Of the answers whose `column` holds `value`, the share in which `hit` is true."""
+
+    name: str
+    title: str
+    column: str | None = None
+    value: Any = None
+    hit: str = "correct"
+
+    def rows_of(self, answers: pd.DataFrame) -> np.ndarray:
+        if self.column is None:
+            return np.ones(len(answers), bool)
+        return answers[self.column].eq(self.value).to_numpy()
+
+
+ACCURACY = Measure("accuracy", "Accuracy")
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    name: str
+    is_simulated: bool
+    answers: pd.DataFrame
+    style: Style  # the same in every figure
+
+    @property
+    def label(self) -> str:
+        return marked(self.name, self.is_simulated)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"group": self.name, "simulated": self.is_simulated}
+
+    @cached_property
+    def listeners(self) -> pd.DataFrame:
+        """Each one's first answer, in the order of `numbers`."""
+        return self.answers.drop_duplicates("listener")
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Of each answer's listener."""
+        return self.answers["listener"].factorize()[0]
+
+    def share(self, measure: Measure) -> Share:
+        rows = measure.rows_of(self.answers)
+        hits = self.answers[measure.hit].to_numpy()[rows]
+        return Share.of(hits, self.numbers[rows], len(self.listeners))
+
+    def has(self, column: str) -> bool:
+        return column in self.answers and bool(is_filled(self.answers[column]).any())
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Its answers gain `correct`, and `kind`: real, or the family of a fake."""
+
+    answers: pd.DataFrame
+    groups: list[Group]  # people first
+    trial_kind: str
+
+    @classmethod
+    def of(cls, trials: pd.DataFrame) -> "Cohort":
+        """From trials of one kind, with `simulated`, and with the columns of `with_families`."""
+        trial_kind = trials["trial_kind"].iloc[0]
+        answers = trials.assign(
+            correct=trials["truth"] == trials["response"],
+            kind=_kinds(trials, _WORDS[trial_kind]).astype("category"),
+            attack=trials["attack"].where(trials["truth"] == 0, ABSENT).astype("category"),
+        )
+        grouped = answers.groupby(["simulated", "group"])
+        if grouped.ngroups > MAX_GROUPS:
+            raise InputError(
+                f"The column group names {grouped.ngroups:,} groups; the most is {MAX_GROUPS}."
+            )
+        ordered = sorted(grouped, key=lambda each: (each[0][0], natural_order(each[0][1])))
+        groups = [
+            Group(name, bool(is_simulated), own, style_of(n))
+            for n, ((is_simulated, name), own) in enumerate(ordered)
+        ]
+        return cls(answers, groups, trial_kind)
+
+    @property
+    def words(self) -> Words:
+        return _WORDS[self.trial_kind]
+
+    @property
+    def parts(self) -> list[list[Group]]:
+        """People, and virtual listeners. No test or model spans the two."""
+        parts = ([g for g in self.groups if g.is_simulated == each] for each in (False, True))
+        return [part for part in parts if part]
+
+    @property
+    def overall(self) -> list[Measure]:
+        target, other = self.words
+        return [
+            ACCURACY,
+            Measure("precision", "Precision", "response", 0),
+            Measure("recall", f"Recall ({other} correct)", "truth", 0),
+            Measure("specificity", f"{target.capitalize()} correct", "truth", 1),
+            Measure("answered_target", f"Answered “{target}”", hit="response"),
+        ]
+
+    @cached_property
+    def kinds(self) -> list[Measure]:
+        """The targets, and then each family."""
+        first = [self.words.target.capitalize(), "TTS", "VC"]
+        present = set(self.answers["kind"].cat.categories)
+        names = [each for each in first if each in present] + in_order(present.difference(first))
+        return [Measure(name, name, "kind", name) for name in names]
+
+    @cached_property
+    def families(self) -> list[Measure]:
+        """Empty where the trials name none."""
+        unnamed = [word.capitalize() for word in self.words]
+        return [kind for kind in self.kinds if kind.name not in unnamed]
+
+    @cached_property
+    def attacks(self) -> list[Measure]:
+        named = self.answers["attack"].cat.categories
+        return [Measure(each, each, "attack", each) for each in in_order(named) if each != ABSENT]
+
+
+def with_families(trials: pd.DataFrame, known: Sequence[pd.DataFrame] = ()) -> pd.DataFrame:
+    """Fill in attacks and families from tables of `utterance`, and from ASVspoof 2019's names."""
+    trials = trials.copy()
+    for name in ("attack", "family"):
+        values = trials[name].fillna(ABSENT) if name in trials else pd.Series(ABSENT, trials.index)
+        for table in (each for each in known if name in each):
+            stated = trials["stimulus"].map(table.set_index("utterance")[name]).fillna(ABSENT)
+            values = values.where(values != ABSENT, stated)
+        trials[name] = values.replace("", ABSENT)
+    clips = trials.drop_duplicates("stimulus").rename(columns={"stimulus": "utterance"})
+    if is_asvspoof2019(clips[["utterance", "attack"]]):
+        official = trials["attack"].map({name: details[0] for name, details in ATTACKS.items()})
+        trials["family"] = trials["family"].mask(
+            trials["family"] == ABSENT, official.fillna(ABSENT)
+        )
+    return trials
+
+
+def marked(label: str, is_simulated: bool) -> str:
+    return label + " (simulated)" * is_simulated
+
+
+def is_filled(values: pd.Series) -> pd.Series:
+    return values.notna() & ~values.isin([""])
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=natural_order)
+
+
+def natural_order(name: str) -> list[Any]:
+    """8 channels come before 16."""
+    parts = re.split(r"(\d{1,18})", name.casefold())
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)]
+
+
+def _kinds(trials: pd.DataFrame, words: Words) -> pd.Series:
+    families = trials["family"].replace(_FAMILY_TITLES)
+    is_unnamed = families == ABSENT
+    has_named = (~is_unnamed & (trials["truth"] == 0)).any()
+    families = families.mask(is_unnamed, "No family" if has_named else words.other.capitalize())
+    return families.where(trials["truth"] == 0, words.target.capitalize())

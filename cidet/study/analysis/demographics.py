@@ -1,0 +1,198 @@
+"""Who the listeners are, and how accuracy varies with that."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from cidet.report.figures import Panel, chunks, paged
+from cidet.report.page import Section
+from cidet.report.table import Block, Table, Text
+from cidet.study.analysis import charts
+from cidet.study.analysis.cells import Finding, columns, findings_table, shown
+from cidet.study.analysis.cohort import ACCURACY, Cohort, Group, in_order, is_filled
+from cidet.study.analysis.inference import (
+    NONE,
+    Interval,
+    Outcome,
+    anova,
+    mean_of,
+    pearson,
+    two_samples,
+)
+
+MIN_LISTENERS = 3  # of a level; the accuracy of fewer could be traced to a person
+NOT_GIVEN = "not given"
+
+_TITLES = {
+    "gender": "Gender",
+    "age": "Age",
+    "education": "Education",
+    "hearing_loss": "Hearing loss",
+    "device": "Device",
+    "device_make": "Make",
+    "fitting": "Fitting",
+    "years_implanted": "Years since implantation",
+    "daily_hours": "Daily hours of use",
+}
+# The lowest value of each band into which numbers are put for counting.
+_BANDS = {"age": [25, 35, 45, 55, 65], "years_implanted": [2, 5, 10], "daily_hours": [4, 8, 12]}
+_DECLINED = re.compile(r"(prefer|rather).not|n/?a$|-$", re.IGNORECASE)
+_MAX_DRAWN_LEVELS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class _Trait:
+    """One column of one group's listeners."""
+
+    name: str
+    group: Group
+
+    @cached_property
+    def values(self) -> pd.Series:
+        values = self.group.listeners[self.name].reset_index(drop=True)
+        return values.where(is_filled(values) & ~values.astype(str).str.match(_DECLINED, na=False))
+
+    @property
+    def is_numeric(self) -> bool:
+        return pd.api.types.is_numeric_dtype(self.values)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """A band, such as 25-34, stands for its middle, and 65+ for its end."""
+        if self.is_numeric:
+            return self.values.to_numpy(float)
+        bands = self.values.dropna().unique()
+        ends = {band: re.findall(r"\d+(?:\.\d+)?", str(band)) for band in bands}
+        middles = {band: np.mean(np.array(each, float)) for band, each in ends.items() if each}
+        return self.values.map(middles).to_numpy(float)
+
+    @cached_property
+    def accuracies(self) -> np.ndarray:
+        return self.group.share(ACCURACY).each_percent
+
+    @cached_property
+    def levels(self) -> dict[str, np.ndarray]:
+        """The accuracies of each level's listeners, in order."""
+        if self.name in _BANDS and self.is_numeric:
+            edges = [-np.inf, *_BANDS[self.name], np.inf]
+            levels = pd.cut(self.values, edges, right=False, labels=_band_names(self.name))
+        else:
+            levels = self.values.map(str, na_action="ignore")
+        own = pd.Series(self.accuracies).groupby(levels.astype(object).fillna(NOT_GIVEN))
+        return {str(level): each.to_numpy() for level, each in own}
+
+    def mean(self, level: str) -> Interval:
+        each = pd.Series(self.levels.get(level, []))
+        return mean_of(each, highest=100) if len(each) >= MIN_LISTENERS else NONE
+
+
+def demographic_section(cohort: Cohort, equal_variances: bool) -> Section:
+    traits = {
+        name: own
+        for name in _TITLES
+        if (own := [_Trait(name, g) for g in cohort.groups if g.has(name) and not g.is_simulated])
+    }
+    findings = [f for own in traits.values() for t in own for f in _findings(t, equal_variances)]
+    caption = (
+        "Within each group, on one accuracy per listener. Two levels get a t-test (the estimate is "
+        "their difference, in points), more get an ANOVA, and numbers get Pearson's test (the "
+        "estimate is points per unit). None shows a cause. Those who gave no value are left out, "
+        f"and so are levels with under {MIN_LISTENERS} listeners."
+    )
+    header = ["Trait", "Group", "Estimate"]
+    tests = findings_table(
+        "demographic_tests", "Does accuracy vary with them?", caption, header, findings
+    )
+    panels = [
+        Panel(_TITLES[name], partial(_draw, part), charts.n_lines([t.group.label for t in part]))
+        for name, own in traits.items()
+        for part in chunks(own, charts.MAX_SERIES)
+        if 1 < len(_drawn_levels(part)) <= _MAX_DRAWN_LEVELS
+    ]
+    caption = f"Means with 95% intervals, for levels with at least {MIN_LISTENERS} listeners."
+    plots = paged("demographics", "Listeners' accuracy by trait", caption, panels, 2, 2.6)
+    return Section("Demographics", [tests, _make_up(traits)], list(plots))
+
+
+def _band_names(name: str) -> list[str]:
+    edges = _BANDS[name]
+    inner = [f"{low} to under {high}" for low, high in pairwise(edges)]
+    return [f"under {edges[0]}", *inner, f"{edges[-1]} or more"]
+
+
+def _levels_of(traits: Sequence[_Trait]) -> list[str]:
+    levels = in_order({level for trait in traits for level in trait.levels})
+    is_lowest = re.compile("under|less|<", re.IGNORECASE).match
+    return sorted(levels, key=lambda level: (level == NOT_GIVEN, not is_lowest(level)))
+
+
+def _drawn_levels(traits: Sequence[_Trait]) -> list[str]:
+    given = [level for level in _levels_of(traits) if level != NOT_GIVEN]
+    return [level for level in given if not all(np.isnan(t.mean(level).value) for t in traits)]
+
+
+def _findings(trait: _Trait, equal_variances: bool) -> Iterator[Finding]:
+    def finding(outcome: Outcome, remark: str = "") -> Finding:
+        n_others = len(trait.values) - outcome.n
+        remarks = "; ".join(filter(None, [remark, f"without {n_others:,} others" * bool(n_others)]))
+        about = trait.group.identity | {"trait": trait.name}
+        return Finding([_TITLES[trait.name], trait.group.label], about, outcome, remarks)
+
+    if trait.name in _BANDS:
+        remark = "bands count as their middles" * (not trait.is_numeric)
+        yield finding(pearson(trait.numbers, trait.accuracies), remark)
+    elif len(set(trait.levels) - {NOT_GIVEN}) > 1:
+        samples = {level: trait.levels[level] for level in _drawn_levels([trait])}
+        if len(samples) != 2:
+            yield finding(anova(list(samples.values())))
+        # The study compares men with women, whom a few others would blur in an ANOVA.
+        if len(samples) == 2 or (len(samples) > 2 and trait.name == "gender"):
+            first, second = in_order(sorted(samples, key=lambda level: len(samples[level]))[-2:])
+            outcome = two_samples(samples[first], samples[second], equal_variances)
+            yield finding(outcome, f"{first} minus {second}")
+
+
+def _make_up(traits: dict[str, list[_Trait]]) -> Table:
+    caption = (
+        "The number of listeners and their share of the group. Below is their mean accuracy in "
+        f"percent with a 95% interval, where there are at least {MIN_LISTENERS}."
+    )
+    table = Table("demographics", "Make-up of each group", caption)
+    for name, own in traits.items():
+        rows = [[Text(level), *(_cell(table, t, level) for t in own)] for level in _levels_of(own)]
+        if name in _BANDS and any(t.is_numeric for t in own):
+            rows.append([Text("Mean ± SD"), *(_mean_cell(table, trait) for trait in own)])
+        table.add_wide(Block("", [_TITLES[name], *(trait.group.label for trait in own)], rows))
+    table.is_folded = sum(len(block.rows) for block in table.blocks) > 16
+    return table
+
+
+def _cell(table: Table, trait: _Trait, level: str) -> Text:
+    n, mean = len(trait.levels.get(level, [])), trait.mean(level)
+    percent = 100 * n / len(trait.values)
+    about = {"trait": trait.name, "level": level, "n_listeners": n, "percent": percent}
+    table.records.append(trait.group.identity | about | columns("accuracy", mean))
+    text = shown(mean)
+    return Text(f"{n:,} ({percent:.0f}%)", f"{text.main} {text.detail}".strip())
+
+
+def _mean_cell(table: Table, trait: _Trait) -> Text:
+    given = pd.Series(trait.numbers).dropna()
+    about = {"trait": trait.name, "level": "all", "n_listeners": len(given)}
+    table.records.append(trait.group.identity | about | {"mean": given.mean(), "sd": given.std()})
+    return Text(f"{given.mean():.1f}" + f" ± {given.std():.1f}" * (len(given) > 1))
+
+
+def _draw(traits: Sequence[_Trait], axes: Axes) -> None:
+    levels = _drawn_levels(traits)
+    series = [
+        charts.Series(trait.group.label, trait.group.style, list(map(trait.mean, levels)))
+        for trait in traits
+    ]
+    charts.draw_dots(axes, levels, series, "Accuracy (%)")

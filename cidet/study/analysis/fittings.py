@@ -1,0 +1,115 @@
+"""How virtual listeners' discrimination varies with their implant's fitting."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from cidet.report.figures import Panel, chunks, paged
+from cidet.report.page import Section
+from cidet.report.table import Block, Table, Text
+from cidet.scoring.intervals import holm
+from cidet.study.analysis import charts
+from cidet.study.analysis.cells import Finding, corrected_p, findings_table
+from cidet.study.analysis.cohort import ACCURACY, Group, marked
+from cidet.study.analysis.inference import pearson
+from cidet.study.analysis.model_section import PARAMETERS, estimate, records
+from cidet.study.model import ModelFit
+
+_TITLES = {"channels": "Channels", "spread": "Spread", "insertion_shift_mm": "Insertion shift (mm)"}
+
+
+def varied_settings(virtual: Sequence[Group]) -> list[str]:
+    listeners = pd.concat(group.listeners for group in virtual)
+    return [name for name in _TITLES if name in listeners and listeners[name].nunique() > 1]
+
+
+def fitting_section(
+    virtual: Sequence[Group], names: Sequence[str], fit: ModelFit | None
+) -> Section:
+    findings = [
+        Finding(
+            [_TITLES[name], group.label],
+            group.identity | {"setting": name},
+            pearson(_settings(group, name), group.share(ACCURACY).each_percent),
+        )
+        for name in names
+        for group in virtual
+    ]
+    caption = "Each setting alone. The estimate is points of accuracy per unit."
+    header = ["Setting", "Group", "Estimate"]
+    tables = [
+        findings_table("fitting_accuracy", "Accuracy against fitting", caption, header, findings)
+    ]
+    draws = [_draw_accuracy]
+    if fit:
+        tables.insert(0, _slopes(fit))
+        draws.insert(0, partial(_draw_discrimination, fit))
+    panels = [
+        Panel("", partial(draw, part, name), charts.n_lines([group.label for group in part]))
+        for name in names
+        for part in chunks(virtual, charts.MAX_SERIES)
+        for draw in draws
+    ]
+    caption = (
+        "One dot for each virtual listener. Each d is the model's estimate, which shrinks towards "
+        "the fit; lines hold the other settings at their means. Accuracy is as counted."
+    )
+    plots = paged("fitting", "Simulated listeners against their fitting", caption, panels, 2, 2.3)
+    remark = (
+        "This describes one detector behind a simulated implant, not people. Enough virtual "
+        "listeners make any slope significant, so read its size."
+    )
+    return Section("Fitting (simulated)", tables, list(plots), remarks=[remark])
+
+
+def _settings(group: Group, name: str) -> np.ndarray:
+    return group.listeners[name].to_numpy(float)
+
+
+def _slopes(fit: ModelFit) -> Table:
+    caption = (
+        "The model's change in d and b for one more unit of a setting, with the others held fixed. "
+        "Intervals are 95%. Holm's correction covers this table."
+    )
+    table = Table("fitting", "Discrimination against fitting", caption)
+    table.records = records({True: fit}, "covariates")
+    for record, p_holm in zip(table.records, holm(fit.covariates["p"]), strict=True):
+        record["p_holm"] = p_holm
+    rows = [
+        [
+            Text(title),
+            Text(marked(_TITLES[row["covariate"]], True)),
+            estimate(row, 3),
+            corrected_p(row["p"], row["p_holm"]),
+        ]
+        for parameter, title in PARAMETERS.items()
+        for row in table.records
+        if row["parameter"] == parameter
+    ]
+    table.blocks.append(Block("", ["Parameter", "Setting", "Per unit", "Holm's p"], rows, 2))
+    return table
+
+
+def _draw_accuracy(groups: Sequence[Group], name: str, axes: Axes) -> None:
+    for group in groups:
+        accuracies = group.share(ACCURACY).each_percent
+        charts.draw_scatter(axes, _settings(group, name), accuracies, group.label, group.style)
+    axes.set(xlabel=_TITLES[name], ylabel="Accuracy (%)")
+    charts.add_legend(axes)
+
+
+def _draw_discrimination(fit: ModelFit, groups: Sequence[Group], name: str, axes: Axes) -> None:
+    slope = fit.covariates.set_index(["covariate", "parameter"]).loc[(name, "d"), "estimate"]
+    for group in (each for each in groups if each.name in fit.d):
+        own = fit.listeners[fit.listeners["group"] == group.name]
+        charts.draw_scatter(
+            axes, own[name].to_numpy(), own["d"].to_numpy(), group.label, group.style
+        )
+        ends = np.array([own[name].min(), own[name].max()], float)
+        line = fit.d[group.name] + slope * (ends - fit.listeners[name].mean())
+        axes.plot(ends, line, group.style.dashes, color=group.style.colour)
+    axes.set(xlabel=_TITLES[name], ylabel=PARAMETERS["d"])
+    charts.add_legend(axes)

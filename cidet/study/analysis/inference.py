@@ -1,0 +1,167 @@
+"""Tests on one value per listener, each with its effect size and 95% interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import nan
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+UPPER = 0.975  # the quantile at the top of every interval
+
+_ROUNDING = 1e-9  # values this close count as equal
+
+
+class Interval(NamedTuple):
+    value: float = nan
+    low: float = nan
+    high: float = nan
+
+    @classmethod
+    def around(cls, value: float, se: float, df: float = np.inf) -> "Interval":
+        half_width = special.stdtrit(df, UPPER) * se
+        return cls(float(value), float(value - half_width), float(value + half_width))
+
+
+NONE = Interval()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    test: str
+    n: int
+    estimate: Interval = NONE  # in the values' own unit
+    effect_name: str = ""
+    effect: Interval = NONE
+    statistic: float = nan  # F where there are two degrees of freedom, else t
+    df: tuple[float, ...] = ()
+    p: float = nan
+    why_none: str = ""
+
+
+def mean_of(values: pd.Series, highest: float = np.inf) -> Interval:
+    """With Student's interval, cut to what the values can be: from zero to `highest`."""
+    value, low, high = Interval.around(values.mean(), values.sem(), len(values) - 1)
+    return Interval(value, *np.clip([low, high], 0, highest))
+
+
+def two_samples(first: np.ndarray, second: np.ndarray, equal_variances: bool = False) -> Outcome:
+    """First minus second, with Hedges' g.
+
+    Its interval is that of Hedges and Olkin, with the test's own standard error and degrees of
+    freedom, so that it never excludes zero where the test does not.
+    """
+    first, second = _given(first), _given(second)
+    name, n = "Student" if equal_variances else "Welch", len(first) + len(second)
+    if min(len(first), len(second)) < 2:
+        return Outcome(name, n, why_none="under 2 listeners on one side")
+    difference = first.mean() - second.mean()
+    if _is_constant(first) and _is_constant(second):
+        return Outcome(name, n, Interval(difference), why_none="no variation")
+    sizes, variances = np.array([[len(each), each.var(ddof=1)] for each in (first, second)]).T
+    pooled = (sizes - 1) @ variances / (n - 2)
+    squared_errors = (pooled if equal_variances else variances) / sizes
+    welch_df = squared_errors.sum() ** 2 / (squared_errors**2 / (sizes - 1)).sum()
+    se, df = np.sqrt(squared_errors.sum()), n - 2 if equal_variances else welch_df
+    g = difference / np.sqrt(pooled) * _unbiasing(n - 2)
+    effect = Interval.around(g, np.sqrt(se**2 / pooled + g**2 / (2 * n)), df)
+    return t_outcome(name, n, difference, se, df, "g", effect)
+
+
+def paired(differences: np.ndarray) -> Outcome:
+    """Whether their mean is zero, with Cohen's dz and its large-sample interval."""
+    differences = _given(differences)
+    if (n := len(differences)) < 2:
+        return Outcome("paired", n, why_none="under 2 listeners")
+    mean, sd = differences.mean(), differences.std(ddof=1)
+    if _is_constant(differences):
+        return Outcome("paired", n, Interval(mean), why_none="no variation")
+    effect = Interval.around(mean / sd, np.sqrt(1 / n + (mean / sd) ** 2 / (2 * n)), n - 1)
+    return t_outcome("paired", n, mean, sd / np.sqrt(n), n - 1, "dz", effect)
+
+
+def anova(samples: Sequence[np.ndarray]) -> Outcome:
+    """One-way, with eta squared and its interval from the noncentral F (Steiger)."""
+    samples = [given for each in samples if len(given := _given(each))]
+    n = sum(map(len, samples))
+    if len(samples) < 2 or n == len(samples):
+        return Outcome("ANOVA", n, why_none="too few listeners")
+    if all(map(_is_constant, samples)):
+        return Outcome("ANOVA", n, why_none="no variation")
+    mean = np.concatenate(samples).mean()
+    between = sum(len(each) * (each.mean() - mean) ** 2 for each in samples)
+    within = sum(len(each) * each.var() for each in samples)
+    df = len(samples) - 1, n - len(samples)
+    f = between / df[0] / (within / df[1])
+    low, high = (_noncentrality(f, df, quantile) for quantile in (UPPER, 1 - UPPER))
+    effect = Interval(between / (between + within), low / (low + n), high / (high + n))
+    return Outcome("ANOVA", n, NONE, "eta²", effect, f, df, float(special.fdtrc(*df, f)))
+
+
+def pearson(x: np.ndarray, y: np.ndarray) -> Outcome:
+    """r with Fisher's interval. The estimate is the least-squares slope of y on x."""
+    is_given = ~np.isnan(x) & ~np.isnan(y)
+    x, y, n = x[is_given], y[is_given], int(is_given.sum())
+    if n < 4:
+        return Outcome("Pearson", n, why_none="under 4 listeners")
+    if _is_constant(x) or _is_constant(y):
+        return Outcome("Pearson", n, why_none="no variation")
+    line = stats.linregress(x, y)
+    effect = _fisher_interval(line.rvalue, 1 / (n - 3))
+    return t_outcome("Pearson", n, line.slope, line.stderr, n - 2, "r", effect)
+
+
+def spearman(x: np.ndarray, y: np.ndarray) -> Interval:
+    """With the interval of Bonett and Wright."""
+    if len(x) < 4 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return NONE
+    rho = np.corrcoef(stats.rankdata(x), stats.rankdata(y))[0, 1]
+    return _fisher_interval(rho, (1 + rho**2 / 2) / (len(x) - 3))
+
+
+def t_outcome(
+    test: str,
+    n: int,
+    value: float,
+    se: float,
+    df: float,
+    effect_name: str = "",
+    effect: Interval = NONE,
+) -> Outcome:
+    t = float(value / se) if se else float(np.copysign(np.inf, value))
+    p = float(2 * special.stdtr(df, -abs(t)))
+    return Outcome(test, n, Interval.around(value, se, df), effect_name, effect, t, (df,), p)
+
+
+def _given(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    return bool(np.ptp(values) <= _ROUNDING * max(np.abs(values).max(), 1))
+
+
+def _unbiasing(df: float) -> float:
+    return float(np.exp(special.gammaln(df / 2) - special.gammaln((df - 1) / 2)) / np.sqrt(df / 2))
+
+
+def _fisher_interval(r: float, variance: float) -> Interval:
+    with np.errstate(divide="ignore"):  # at r = ±1
+        _, low, high = Interval.around(np.arctanh(r), np.sqrt(variance))
+    return Interval(float(r), float(np.tanh(low)), float(np.tanh(high)))
+
+
+def _noncentrality(f: float, df: tuple[int, int], quantile: float) -> float:
+    """That at which `f` is this quantile, or zero."""
+
+    def excess(noncentrality: float) -> float:
+        return float(special.ncfdtr(*df, noncentrality, f)) - quantile
+
+    if excess(0) <= 0:
+        return 0.0
+    top = df[0] * f + 1
+    while excess(top) > 0:
+        top *= 2
+    return float(optimize.brentq(excess, 0, top))

@@ -1,0 +1,99 @@
+"""Who took part, and who was left out."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from cidet.report.page import Section
+from cidet.report.table import Block, Table, Text
+from cidet.study.analysis.cohort import Cohort, Group, is_filled, marked, natural_order
+
+_FEW_LISTENERS = 10
+
+
+def participant_section(cohort: Cohort, exclusions: pd.DataFrame) -> Section:
+    """`exclusions` is as `included` gives it, with `simulated`."""
+    flags = [
+        name for name in ("eligible", "finished", "attention_passed") if name in cohort.answers
+    ]
+    remark = (
+        f"Exclusions follow the columns {', '.join(flags)}. The first reason that applies counts."
+        if flags
+        else "Nobody is left out: there is no column eligible, finished or attention_passed."
+    )
+    tables = [_counts(cohort, exclusions), _exclusions(exclusions)]
+    return Section("Listeners", tables, remarks=[remark])
+
+
+def participant_notices(cohort: Cohort, exclusions: pd.DataFrame) -> Iterator[str]:
+    if virtual := [group.name for group in cohort.groups if group.is_simulated]:
+        yield (
+            f"Simulated listeners, not people: {', '.join(virtual)}. Their answers come from a "
+            "detector, so they are no evidence about people, and no test or model pools the two."
+        )
+    kept = {(group.name, group.is_simulated) for group in cohort.groups}
+    for (name, is_simulated), _ in exclusions.groupby(["group", "simulated"]):
+        if (name, is_simulated) not in kept:
+            yield f"Every listener of {marked(name, is_simulated)} was excluded."
+    if few := [group.label for group in cohort.groups if len(group.listeners) < _FEW_LISTENERS]:
+        yield f"Under {_FEW_LISTENERS} listeners make intervals rough: {', '.join(few)}."
+    for group in cohort.groups:
+        if group.answers["truth"].nunique() < 2:
+            yield (
+                f"{group.label} heard one class only, so its accuracy mostly measures its bias, "
+                "and it is in no model."
+            )
+        if not group.is_simulated and len(heard := _simulators(group)) > 1:
+            yield (
+                f"{group.label} pools people who heard different audio ({', '.join(heard):.200}). "
+                "Give them separate groups to tell them apart."
+            )
+
+
+def _simulators(group: Group) -> list[str]:
+    heard = group.listeners.get("simulator", pd.Series())
+    return sorted(heard[is_filled(heard)].unique())
+
+
+def _counts(cohort: Cohort, exclusions: pd.DataFrame) -> Table:
+    table = Table("cohort", "Who counts", "Listeners, and the answers and stimuli of those kept.")
+    groups = {(group.is_simulated, group.name): group for group in cohort.groups}
+    left_out = dict(list(exclusions.groupby(["simulated", "group"])["reason"]))
+    reasons, rows = exclusions["reason"].unique(), []
+    for key in sorted({*groups, *left_out}, key=lambda key: (key[0], natural_order(key[1]))):
+        group, own = groups.get(key), left_out.get(key, pd.Series())
+        answers = group.answers if group else cohort.answers[:0]
+        n_kept = answers["listener"].nunique()
+        counts = {"took_part": n_kept + len(own)}
+        counts |= {reason.replace(" ", "_"): int((own == reason).sum()) for reason in reasons}
+        counts |= {
+            "kept": n_kept,
+            "answers": len(answers),
+            "stimuli": answers["stimulus"].nunique(),
+        }
+        table.records.append({"group": key[1], "simulated": bool(key[0]), **counts})
+        heard = _simulators(group) if group else []
+        detail = f"simulator: {heard[0]}" if len(heard) == 1 and heard != ["none"] else ""
+        label = Text(marked(key[1], bool(key[0])), detail)
+        rows.append([label, *(Text(f"{count:,}") for count in counts.values())])
+    header = [name.replace("_", " ").capitalize() for name in counts]
+    table.blocks.append(Block("", ["Group", *header], rows))
+    return table
+
+
+def _exclusions(exclusions: pd.DataFrame) -> Table:
+    caption = "None of their answers is used."
+    table = Table("exclusions", "Each listener left out", caption, is_folded=True)
+    table.records = exclusions.to_dict("records")
+    rows = [
+        [
+            *map(
+                Text,
+                (row.listener, marked(row.group, row.simulated), row.reason, f"{row.n_trials:,}"),
+            )
+        ]
+        for row in exclusions.itertuples()
+    ]
+    if rows:
+        table.blocks.append(Block("", ["Listener", "Group", "Reason", "Answers"], rows, 3))
+    return table

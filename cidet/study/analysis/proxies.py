@@ -1,0 +1,203 @@
+"""Listeners beside detectors: accuracy, equal error rate and agreement on each clip."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from cidet.report.page import Section
+from cidet.report.table import Block, Table, Text
+from cidet.study.analysis.cells import Finding, add_share, columns, findings_table, shown
+from cidet.study.analysis.cohort import ACCURACY, Cohort, Group, Measure
+from cidet.study.analysis.detectors import Detector, Detectors
+from cidet.study.analysis.fitted import Fits, listener_dets
+from cidet.study.analysis.inference import Interval
+from cidet.study.analysis.pairing import Pairing
+from cidet.study.analysis.proxy_figures import proxy_plots
+
+_Pairings = Mapping[Group, Sequence[Pairing]]
+
+_HEADER = ["Judge", "Audio"]
+_NO_THRESHOLD = "no dev threshold"
+
+
+def proxy_section(cohort: Cohort, detectors: Detectors, fits: Fits) -> Section:
+    if not detectors.found:
+        return Section("Listeners and detectors", [])
+    pairings = {g: [Pairing(g, each) for each in detectors.found] for g in cohort.groups}
+    everyone = [pairing for own in pairings.values() for pairing in own]
+    kinds = [ACCURACY._replace(name="all", title="All"), *cohort.kinds]
+    tables = [
+        _accuracies(pairings, kinds),
+        _gaps(everyone, kinds),
+        _agreement(pairings),
+        _correlations(pairings, kinds),
+        _eers(pairings, fits),
+    ]
+    for table in tables:
+        table.is_folded = sum(len(block.rows) for block in table.blocks) > 20
+    remarks = [
+        "Each detector is given the very trials that a group had, so a clip counts as often as it "
+        "was judged. It answers by the threshold chosen on dev under the same simulator. Seeds of "
+        "one recipe are averaged; intervals do not cover new seeds."
+    ]
+    if detectors.n_unrelated:
+        remarks.append(f"{detectors.n_unrelated:,} further evaluations hold none of the clips.")
+    tables += [_clips(everyone), _unscored(everyone)]
+    return Section(
+        "Listeners and detectors", tables, proxy_plots(everyone, kinds, fits), remarks=remarks
+    )
+
+
+def proxy_notices(cohort: Cohort, detectors: Detectors) -> Iterator[str]:
+    clips = cohort.answers["stimulus"].drop_duplicates()
+    for detector in detectors.found:
+        name, table = f"{detector.label} ({detector.tested.title} audio)", detector.seeds[0].table
+        if len(lacking := clips[~clips.isin(table["utterance"])]):
+            yield (
+                f"{name} has no score for {len(lacking):,} of {len(clips):,} clips, such as "
+                f"{lacking.iloc[0]}; tables/unscored_clips.csv lists them. "
+                "Its figures cover the rest."
+            )
+        if detector.thresholds is None:
+            yield (
+                f"{name} has no accuracies, because no metrics.json of its own gives a threshold "
+                "from dev. None is chosen on the study's clips."
+            )
+        if "split" in table and table["split"].isin(["train", "dev"]).any():
+            yield f"{name} is flattered: the study's clips are from its train or dev split."
+    yield from detectors.notices
+
+
+def _names(detector: Detector) -> list[Text]:
+    seeds = f"{len(detector.seeds)} seeds" * (len(detector.seeds) > 1)
+    return [Text(detector.label, seeds, problem=detector.status), Text(detector.tested.title)]
+
+
+def _with_gaps(text: Text, pairing: Pairing, kind: Measure = ACCURACY) -> Text:
+    if n := pairing.n_unscored(kind):
+        return Text(text.main, text.detail, problem=f"lacks {n:,} clip{'s' * (n > 1)}")
+    return text
+
+
+def _accuracies(pairings: _Pairings, kinds: Sequence[Measure]) -> Table:
+    caption = "Percent correct, with a 95% interval: over listeners, or for a detector over clips."
+    table = Table("proxy_accuracy", "Accuracy on the same trials", caption)
+    for group, own in pairings.items():
+        about = group.identity | {"detector": "", "test_simulator": ""}
+        shares = (add_share(table, group.share(kind), **about, trials=kind.name) for kind in kinds)
+        rows = [[Text(group.label, is_strong=True), Text(""), *shares]]
+        rows += [[*_names(p.detector), *(_accuracy(table, p, kind) for kind in kinds)] for p in own]
+        header = [*_HEADER, *(kind.title for kind in kinds)]
+        table.add_wide(Block(f"Trials of {group.label}", header, rows, 2))
+    return table
+
+
+def _accuracy(table: Table, pairing: Pairing, kind: Measure) -> Text:
+    about = pairing.identity | {"trials": kind.name, "n_unscored_clips": pairing.n_unscored(kind)}
+    if pairing.detector.thresholds is None:
+        table.records.append(about | {"why_none": _NO_THRESHOLD})
+        return Text("", problem=_NO_THRESHOLD)
+    return _with_gaps(add_share(table, pairing.accuracy(kind), "clips", **about), pairing, kind)
+
+
+def _gaps(pairings: Sequence[Pairing], kinds: Sequence[Measure]) -> Table:
+    findings = [
+        Finding(
+            [f"{p.group.label} minus {p.detector.label}", p.detector.tested.title, kind.title],
+            p.identity | {"trials": kind.name},
+            outcome,
+            f"without {p.n_unscored(kind):,} clips" * bool(p.n_unscored(kind)),
+        )
+        for p in pairings
+        for kind in kinds
+        if p.has_decisions and (outcome := p.gap(kind))
+    ]
+    caption = (
+        "In points of accuracy, on the trials that both had. The variance is clustered by listener "
+        "and by clip. A detector is a good proxy only where the whole interval is near zero."
+    )
+    header = ["Judges", "Audio", "Trials", "Difference"]
+    return findings_table(
+        "proxy_differences", "Listeners minus detectors", caption, header, findings
+    )
+
+
+def _agreement(pairings: _Pairings) -> Table:
+    caption = (
+        "Cohen's kappa is 0 for chance and 1 for full agreement; intervals are 95%, from a "
+        "jackknife over clips. Any two accurate judges agree on answers. Kappa on errors asks "
+        "whether they go wrong on the same clips more often than their accuracies imply."
+    )
+    table = Table("proxy_agreement", "Do they give the same answers?", caption)
+    for group, own in pairings.items():
+        rows = []
+        for pairing in (each for each in own if each.has_decisions):
+            agreed, on_answers = pairing.agreement("response", "detector_real")
+            on_errors = pairing.agreement("correct", "detector_correct")[1]
+            figures = {"n_clips": len(pairing.clips), "agreed_percent": 100 * agreed}
+            figures |= columns("kappa_answers", on_answers) | columns("kappa_errors", on_errors)
+            table.records.append(pairing.identity | figures)
+            same = _with_gaps(shown(Interval(100 * agreed)), pairing)
+            rows.append(
+                [*_names(pairing.detector), same, shown(on_answers, 2), shown(on_errors, 2)]
+            )
+        header = [*_HEADER, "Same answer (%)", "Kappa on answers", "Kappa on errors"]
+        table.blocks += [Block(f"With {group.label}", header, rows, 2)] * bool(rows)
+    return table
+
+
+def _correlations(pairings: _Pairings, kinds: Sequence[Measure]) -> Table:
+    caption = (
+        "Spearman's correlation over clips, with a 95% interval, between the share of listeners "
+        "who answered “real” and the detector's score. It needs no threshold. “All” mostly "
+        "reflects the gap between real and fake. Few answers for each clip pull it towards zero."
+    )
+    table = Table("proxy_correlation", "Do the same clips seem real to them?", caption)
+    for group, own in pairings.items():
+        rows = [_names(pairing.detector) for pairing in own]
+        for pairing, row in zip(own, rows, strict=True):
+            for kind in kinds:
+                n_clips, rho = pairing.correlation(kind)
+                about = {"trials": kind.name, "n_clips": n_clips}
+                table.records.append(pairing.identity | about | columns("spearman", rho))
+                row.append(_with_gaps(shown(rho, 2), pairing, kind))
+        per_clip = len(group.answers) / group.answers["stimulus"].nunique()
+        title = f"With {group.label}: {per_clip:.1f} answers a clip"
+        table.add_wide(Block(title, [*_HEADER, *(kind.title for kind in kinds)], rows, 2))
+    return table
+
+
+def _eers(pairings: _Pairings, fits: Fits) -> Table:
+    caption = "In percent; no threshold is needed. A detector's is tie-aware, and ± is over seeds."
+    table = Table("proxy_eer", "Equal error rate on the same trials", caption)
+    for group, own in pairings.items():
+        rows = []
+        for source, det in listener_dets(group, fits).items():
+            about = {"detector": "", "test_simulator": "", "source": source}
+            table.records.append(group.identity | about | {"eer_percent": 100 * det.eer})
+            rows.append(
+                [
+                    Text(group.label, source, is_strong=True),
+                    Text(""),
+                    shown(Interval(100 * det.eer)),
+                ]
+            )
+        for pairing in (each for each in own if each.curves):
+            eers = 100 * np.array([curve.eer() for curve in pairing.curves])
+            sd = eers.std(ddof=1) if len(eers) > 1 else np.nan
+            figures = {"source": "scores", "eer_percent": eers.mean(), "sd_percent": sd}
+            table.records.append(pairing.identity | figures)
+            text = Text(f"{eers.mean():.1f}" + f" ± {sd:.1f}" * (len(eers) > 1))
+            rows.append([*_names(pairing.detector), _with_gaps(text, pairing)])
+        table.blocks += [Block(f"Trials of {group.label}", [*_HEADER, "EER"], rows, 2)] * bool(rows)
+    return table
+
+
+def _clips(pairings: Sequence[Pairing]) -> Table:
+    rows = (p.clips.reset_index().assign(**p.identity).to_dict("records") for p in pairings)
+    return Table("proxy_clips", "Each clip", "", records=[row for own in rows for row in own])
+
+
+def _unscored(pairings: Sequence[Pairing]) -> Table:
+    records = [p.identity | {"stimulus": clip} for p in pairings for clip in p.unscored["stimulus"]]
+    return Table("unscored_clips", "Clips without a score", "", records=records)
