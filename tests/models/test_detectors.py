@@ -3,11 +3,10 @@
 import pytest
 import torch
 from hypothesis import given
-from hypothesis import strategies as st
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.nn.utils.rnn import pad_sequence
 
 from cidet.models import build_detector
+from tests.models import checks
 
 SMALL = {
     "aasist": {"architecture": "aasist", "crop_s": 0.25, "channels": [8, 8, 12, 12]},
@@ -56,27 +55,14 @@ def test_overfits_with_bona_fide_scoring_higher(trained):
     assert scores[is_bonafide].min() > scores[~is_bonafide].max() + 0.5
 
 
-@given(
-    lengths=st.lists(st.integers(1, 400) | st.integers(3000, 9000), min_size=1, max_size=4),
-    padding=st.sampled_from([0.0, 1e30, float("inf"), float("nan")]),
-)
+@given(lengths=checks.batch_lengths, padding=checks.paddings)
 def test_score_ignores_padding_and_neighbours(trained, lengths, padding):
-    detector, _ = trained
-    generator = torch.Generator().manual_seed(sum(lengths))
-    clips = [0.1 * torch.randn(length, generator=generator) for length in lengths]
-    waveform = pad_sequence(clips, batch_first=True, padding_value=padding)
-    with torch.no_grad():
-        together = detector(waveform, torch.tensor(lengths))
-        alone = torch.cat([detector(clip[None]) for clip in clips])
-    torch.testing.assert_close(together, alone, rtol=0, atol=1e-4)
+    checks.assert_scores_ignore_padding_and_neighbours(trained[0], lengths, padding)
 
 
-@torch.no_grad()
 def test_a_batch_scored_in_pieces_keeps_its_order(trained):
     detector, (waveform, lengths, _) = trained
-    order = torch.randint(len(waveform), (130,), generator=torch.Generator().manual_seed(0))
-    scores = detector(waveform[order], lengths[order])
-    torch.testing.assert_close(scores, detector(waveform, lengths)[order], rtol=0, atol=1e-4)
+    checks.assert_pieces_keep_their_order(detector, waveform, lengths, clips=130)
 
 
 @either_precision
@@ -84,29 +70,13 @@ def test_a_batch_scored_in_pieces_keeps_its_order(trained):
 @pytest.mark.parametrize("level", [0.0, 0.1])
 def test_tiny_and_silent_clips_give_finite_gradients(settings, level, training, bfloat16):
     torch.manual_seed(0)
-    detector = build_detector(settings).train(training)
-    lengths = torch.tensor([1, 2, 160, 161, 4000, 5000])
-    is_padding = torch.arange(5000) >= lengths[:, None]
-    waveform = (level * torch.randn(6, 5000)).masked_fill(is_padding, torch.nan).requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        scores = detector(waveform, lengths)
-        loss = detector.loss(waveform, lengths, lengths % 2 == 0)
-    loss.backward()
-    assert scores.dtype == loss.dtype == torch.float32
-    assert scores.shape == (6,) and scores.isfinite().all()
-    assert all(tensor.grad.isfinite().all() for tensor in [waveform, *detector.parameters()])
-    assert not waveform.grad[is_padding].any()
+    checks.assert_tiny_clips_give_finite_gradients(
+        build_detector(settings).train(training), level, bfloat16
+    )
 
 
 def test_input_gradient_matches_finite_differences(settings):
-    detector = train(settings, 3)[0].double()
-    waveform = (0.1 * torch.randn(2, 5000, dtype=torch.float64)).requires_grad_()
-    lengths = torch.tensor([1500, 5000])
-    (gradient,) = torch.autograd.grad(detector(waveform, lengths).sum(), waveform)
-    step = 1e-9 * torch.randn_like(waveform)
-    with torch.no_grad():
-        change = detector(waveform + step, lengths) - detector(waveform - step, lengths)
-    torch.testing.assert_close((gradient * step).sum(1), change / 2, rtol=1e-3, atol=0)
+    checks.assert_input_gradient_matches_finite_differences(train(settings, 3)[0])
 
 
 @either_precision

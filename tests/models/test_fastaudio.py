@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import get_window
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from cidet.errors import InputError
 from cidet.models import build_detector
 from cidet.models.parts.ecapa import ECAPA, tap_positions
 from cidet.transforms.learnable_filterbank import FILTER_SHAPES, LearnableFilterbank
+from tests.models import checks
 
 either_precision = pytest.mark.parametrize("bfloat16", [False, True], ids=["float32", "bfloat16"])
 
@@ -155,17 +155,10 @@ def test_learns_with_bona_fide_scoring_higher(trained):
     assert scores[is_bonafide].min() > 0 > scores[~is_bonafide].max()
 
 
-@given(
-    lengths=st.lists(st.integers(1, 900) | st.integers(3000, 9000), min_size=1, max_size=4),
-    padding=st.sampled_from([0.0, 1e30, float("nan")]),
-)
+@given(lengths=checks.batch_lengths, padding=checks.paddings)
 def test_score_ignores_padding_and_neighbours(trained, lengths, padding):
-    torch.manual_seed(sum(lengths))
-    clips = [100.0**-index * torch.randn(length) for index, length in enumerate(lengths)]
-    with torch.no_grad():
-        together = trained(pad_sequence(clips, True, padding), torch.tensor(lengths))
-        alone = torch.cat([trained(clip[None]) for clip in clips])
-    torch.testing.assert_close(together, alone, rtol=0, atol=1e-4)
+    levels = 1, 1e-2, 1e-4, 1e-6  # the floor in dB must be each clip's own
+    checks.assert_scores_ignore_padding_and_neighbours(trained, lengths, padding, levels)
 
 
 @torch.no_grad()
@@ -191,18 +184,11 @@ def test_padding_enters_no_batch_statistic():
 @pytest.mark.parametrize("training", [False, True], ids=["eval", "train"])
 @pytest.mark.parametrize("level", [0.0, 0.1])
 def test_tiny_and_silent_clips_give_finite_gradients(level, training, bfloat16):
-    detector = small().train(training)
-    lengths = torch.tensor([1, 2, 160, 161, 639, 5000])
-    is_padding = torch.arange(5000) >= lengths[:, None]
-    waveform = (level * torch.randn(6, 5000)).masked_fill(is_padding, torch.nan).requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        loss = detector.loss(waveform, lengths, lengths % 2 == 0)
-    loss.backward()
-    assert loss.dtype == torch.float32 and loss.isfinite()
-    assert waveform.grad.isfinite().all() and not waveform.grad[is_padding].any()
     # In a training batch of nothing but silence, no batch norm has a variance to divide by.
-    if level or not training:
-        assert all(parameter.grad.isfinite().all() for parameter in detector.parameters())
+    of_weights = level or not training
+    checks.assert_tiny_clips_give_finite_gradients(
+        small().train(training), level, bfloat16, of_weights
+    )
 
 
 @either_precision
@@ -217,14 +203,7 @@ def test_one_audible_clip_among_silent_ones_is_enough_to_train(bfloat16):
 
 
 def test_input_gradient_matches_finite_differences():
-    detector = train(small(), 3).double()
-    waveform = (0.1 * torch.randn(2, 5000, dtype=torch.float64)).requires_grad_()
-    lengths = torch.tensor([1500, 5000])
-    (gradient,) = torch.autograd.grad(detector(waveform, lengths).sum(), waveform)
-    step = 1e-9 * torch.randn_like(waveform)
-    with torch.no_grad():
-        change = detector(waveform + step, lengths) - detector(waveform - step, lengths)
-    torch.testing.assert_close((gradient * step).sum(1), change / 2, rtol=1e-3, atol=0)
+    checks.assert_input_gradient_matches_finite_differences(train(small(), 3))
 
 
 @either_precision

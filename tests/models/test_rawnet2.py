@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy.signal import firwin
 from torch import nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from cidet.errors import InputError
 from cidet.models import Clips, build_detector
 from cidet.models.parts.gru import LastStateGRU
 from cidet.transforms.sinc import SincFilterbank, mel_edges_hz
+from tests.models import checks
 
 SMALL = {"crop_s": 0.2, "channels": [20, 8, 8], "gru_width": 16, "gru_layers": 2}
 either_precision = pytest.mark.parametrize("bfloat16", [False, True], ids=["float32", "bfloat16"])
@@ -154,41 +154,26 @@ def test_confident_scores_do_not_tie():
     assert len(detector(waveform, lengths).unique()) == len(waveform)
 
 
-@given(
-    lengths=st.lists(st.integers(1, 500) | st.integers(3000, 6000), min_size=1, max_size=4),
-    padding=st.sampled_from([0.0, 1e30, float("nan")]),
-)
+@given(lengths=checks.batch_lengths, padding=checks.paddings)
 def test_score_ignores_padding_and_neighbours(trained, lengths, padding):
-    detector, _ = trained
-    generator = torch.Generator().manual_seed(sum(lengths))
-    clips = [0.1 * torch.randn(length, generator=generator) for length in lengths]
-    waveform = pad_sequence(clips, batch_first=True, padding_value=padding)
-    with torch.no_grad():
-        together = detector(waveform, torch.tensor(lengths))
-        alone = torch.cat([detector(clip[None]) for clip in clips])
-    torch.testing.assert_close(together, alone, rtol=0, atol=1e-4)
+    checks.assert_scores_ignore_padding_and_neighbours(trained[0], lengths, padding)
 
 
-@torch.no_grad()
 def test_a_batch_scored_in_pieces_keeps_its_order(trained):
     detector, (waveform, lengths, _) = trained
-    order = torch.randint(len(waveform), (70,), generator=torch.Generator().manual_seed(0))
-    scores = detector(waveform[order], lengths[order])
-    torch.testing.assert_close(scores, detector(waveform, lengths)[order], rtol=0, atol=1e-4)
+    checks.assert_pieces_keep_their_order(detector, waveform, lengths, clips=70)
 
 
 @either_precision
 @pytest.mark.parametrize("level", [0.0, 0.1])
 def test_tiny_and_silent_clips_give_finite_gradients(settings, level, bfloat16):
-    detector, lengths = train(settings, 0)[0].train(), torch.tensor([1, 2, 480, 4000])
-    is_padding = torch.arange(4000) >= lengths[:, None]
-    waveform = (level * torch.randn(4, 4000)).masked_fill(is_padding, torch.nan).requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        loss = detector.loss(waveform, lengths, lengths > 2)
-    loss.backward()
-    assert loss.dtype == torch.float32
-    assert all(tensor.grad.isfinite().all() for tensor in [waveform, *detector.parameters()])
-    assert not waveform.grad[is_padding].any()
+    checks.assert_tiny_clips_give_finite_gradients(train(settings, 0)[0].train(), level, bfloat16)
+
+
+def test_input_gradient_matches_finite_differences():
+    checks.assert_input_gradient_matches_finite_differences(
+        train({"architecture": "rawnet2", **SMALL}, 3)[0]
+    )
 
 
 def test_the_seed_alone_decides_fitting_and_training(settings):

@@ -9,14 +9,13 @@ import pytest
 import torch
 import yaml
 from hypothesis import given
-from hypothesis import strategies as st
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
 
 from cidet.errors import InputError
 from cidet.models import build_detector
 from cidet.models.parts.ssl_encoder import NodeEncoder
+from tests.models import checks
 
 TINY = {
     "conv_dim": [8] * 7,
@@ -149,33 +148,16 @@ def test_learns_with_bona_fide_scoring_higher(trained):
     assert scores[is_bonafide].min() > scores[~is_bonafide].max() + 0.5
 
 
-@given(
-    lengths=st.lists(st.integers(1, 400) | st.integers(1500, 9000), min_size=1, max_size=3),
-    padding=st.sampled_from([0.0, 1e30, float("nan")]),
-)
+@given(lengths=checks.batch_lengths, padding=checks.paddings)
 def test_score_ignores_padding_and_neighbours(trained, lengths, padding):
-    torch.manual_seed(sum(lengths))
-    clips = [0.1 * torch.randn(length) for length in lengths]
-    with torch.no_grad():
-        together = trained(pad_sequence(clips, True, padding), torch.tensor(lengths))
-        alone = torch.cat([trained(clip[None]) for clip in clips])
-    torch.testing.assert_close(together, alone, rtol=0, atol=1e-4)
+    checks.assert_scores_ignore_padding_and_neighbours(trained, lengths, padding)
 
 
 @either_precision
 @pytest.mark.parametrize("training", [False, True], ids=["eval", "train"])
 @pytest.mark.parametrize("level", [0.0, 0.1])
 def test_tiny_and_silent_clips_give_finite_gradients(folder, level, training, bfloat16):
-    detector = fitted(folder).train(training)
-    lengths = torch.tensor([1, 2, 161, 5000])
-    is_padding = torch.arange(5000) >= lengths[:, None]
-    waveform = (level * torch.randn(4, 5000)).masked_fill(is_padding, torch.nan).requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        loss = detector.loss(waveform, lengths, lengths % 2 == 0)
-    loss.backward()
-    assert loss.dtype == torch.float32 and loss.isfinite()
-    assert all(tensor.grad.isfinite().all() for tensor in [waveform, *detector.parameters()])
-    assert not waveform.grad[is_padding].any()
+    checks.assert_tiny_clips_give_finite_gradients(fitted(folder).train(training), level, bfloat16)
 
 
 def test_input_gradient_passes_through_a_frozen_front_end(folder):
