@@ -25,6 +25,8 @@ from cidet.spreadsheets import ABSENT
 _COLUMNS = ("speaker", "utterance", "codec", "channel", "attack", "label", "-", "phase")
 KEY_LAYOUTS = [_COLUMNS, (*_COLUMNS, "vocoder", "-", "-", "-", "-")]
 
+EVAL_FOLDERS = {track: f"ASVspoof2021_{track}_eval" for track in ("LA", "DF")}
+
 # Track: (bona fide, spoof).
 _EVAL_COUNTS = {"LA": (14816, 133360), "DF": (14869, 519059)}
 # DF names the entries of the Voice Conversion Challenges of 2018 and 2020 after their tasks.
@@ -37,7 +39,7 @@ def read_asvspoof2021(
     corpus = f"asvspoof2021_{track.lower()}"
     require_eval_split(corpus, split)
     check_choice("dataset.phase", phase, PHASES)
-    root = root_folder(corpus, root, f"ASVspoof2021_{track}_eval/ and keys/")
+    root = root_folder(corpus, root, f"{EVAL_FOLDERS[track]}/ and keys/")
     audio_folders = _find_audio(corpus, track, root)
     protocol = _find_keys(corpus, track, root, keys_folder)
 
@@ -77,7 +79,7 @@ def described_keys(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _find_audio(corpus: str, track: str, root: Path) -> list[Path]:
     """The folder of clips, or several where DF's parts were each unpacked into their own."""
-    name = f"ASVspoof2021_{track}_eval"
+    name = EVAL_FOLDERS[track]
     folders = [
         folder
         for pattern in (f"{name}*/flac", f"{name}*/{name}/flac")

@@ -14,12 +14,13 @@ KEY_LAYOUT = (
     *("speaker", "utterance", "gender", "codec", "codec_quality"),
     *("-", "adaptation", "attack", "label", "-"),
 )
+EVAL_FOLDER = "flac_E_eval"
 
 # Split: (protocol, audio folder, (bona fide, spoof)).
 _SPLITS = {
     "train": ("ASVspoof5.train.tsv", "flac_T", (18797, 163560)),
     "dev": ("ASVspoof5.dev.track_1.tsv", "flac_D", (31334, 109616)),
-    "eval": ("ASVspoof5.eval.track_1.tsv", "flac_E_eval", (138688, 542086)),
+    "eval": ("ASVspoof5.eval.track_1.tsv", EVAL_FOLDER, (138688, 542086)),
 }
 
 

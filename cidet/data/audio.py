@@ -37,8 +37,9 @@ def read_audio(path: str | Path, sample_rate: int = 16000) -> np.ndarray:
         with av.open(
             f"file:{path}", container_options=_OPEN_OPTIONS, **_BAD_TAGS_PASS
         ) as container:
-            if not container.streams.audio or not container.streams.audio[0].codec_context.rate:
-                raise InputError(f"{path} cannot be decoded: it holds no audio.")
+            streams = container.streams.audio
+            if not (streams and streams[0].codec_context and streams[0].codec_context.rate):
+                raise InputError(f"{path} cannot be decoded: it holds no audio in a known codec.")
             check_container(path, container.format.name)
             # A bytearray grows in place, where joining a list of blocks would double the memory.
             content = bytearray()

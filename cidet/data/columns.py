@@ -33,10 +33,8 @@ _SYNONYMS = {
     "attack": ["attackid"],
     "label": ["cmlabel", "key", "class"],
     "score": ["cmscore", "scores"],
-    "family": [],
-    "method": [],
-    "codec": [],
-    "vocoder": [],
+    **{name: [] for name in ("family", "method", "codec", "vocoder", "phase", "split", "seed")},
+    **{name: [] for name in ("detector", "train_simulator", "test_simulator")},
 }
 # These apply only to a table of clips, which must have a path.
 _CLIP_SYNONYMS = {
@@ -44,8 +42,9 @@ _CLIP_SYNONYMS = {
     "split": ["subset", "partition", "set"],
 }
 
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_MINUS_SIGN = "\N{MINUS SIGN}"  # Some locales' spreadsheets write it.
+NUMBER = re.compile(rf"[-+{_MINUS_SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = rf"[-+{_MINUS_SIGN}]?[1-9]\d{{0,2}},\d{{3}}"
 
 
 def squeeze(word: str) -> str:
@@ -112,7 +111,8 @@ def parse_words(path: Path, fields: pd.Series, vocabulary: Mapping[str, str]) ->
     """The meaning of each field. The vocabulary's keys are squeezed."""
     codes, spellings = fields.factorize()
     meanings = pd.Series([vocabulary.get(squeeze(spelling)) for spelling in spellings])
-    expected = " or ".join(dict.fromkeys(vocabulary.values()))
+    *others, last = dict.fromkeys(vocabulary.values())
+    expected = f"{', '.join(others)} or {last}"
     refuse_rows(
         path, fields[meanings.isna().to_numpy()[codes]], f"the {fields.name} is not {expected}"
     )
@@ -122,7 +122,7 @@ def parse_words(path: Path, fields: pd.Series, vocabulary: Mapping[str, str]) ->
 def parse_numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
     """Read finite float64 numbers exactly, with decimal points or with decimal commas."""
     characters = "".join(fields.to_numpy())
-    decimals = fields
+    decimals = fields.str.replace(_MINUS_SIGN, "-") if _MINUS_SIGN in characters else fields
     if "," in characters:
         with_comma = fields[fields.str.contains(",", regex=False)]
         if "." in characters:
@@ -130,7 +130,7 @@ def parse_numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Se
             refuse_rows(path, with_comma, problem)
         if delimiter != ";" and with_comma.str.fullmatch(_THOUSANDS).all():
             refuse_rows(path, with_comma, "the comma may mark thousands; write a decimal point")
-        decimals = fields.str.replace(",", ".", regex=False)
+        decimals = decimals.str.replace(",", ".", regex=False)
     try:
         # Python's float() rounds correctly, which pd.to_numeric does not, but it accepts 1_0.
         numbers = decimals.to_numpy(dtype=object).astype(np.float64)

@@ -6,26 +6,35 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cidet.data.asvspoof5 import read_asvspoof5
-from cidet.data.asvspoof2019 import read_asvspoof2019
-from cidet.data.asvspoof2021 import read_asvspoof2021
-from cidet.data.custom import read_custom
-from cidet.data.demo import read_demo
-from cidet.data.in_the_wild import read_in_the_wild
+from cidet.data import asvspoof5, asvspoof2019, asvspoof2021, custom, demo, in_the_wild
 from cidet.data.manifest import Manifest
 from cidet.errors import InputError
 
 SPLIT_NAMES = ("train", "dev", "eval")
 
 _READERS: dict[str, Callable[..., Manifest]] = {
-    "demo": read_demo,
-    "asvspoof2019": read_asvspoof2019,
-    "asvspoof2021_la": partial(read_asvspoof2021, "LA"),
-    "asvspoof2021_df": partial(read_asvspoof2021, "DF"),
-    "asvspoof5": read_asvspoof5,
-    "in_the_wild": read_in_the_wild,
-    "custom": read_custom,
+    "demo": demo.read_demo,
+    "asvspoof2019": asvspoof2019.read_asvspoof2019,
+    "asvspoof2021_la": partial(asvspoof2021.read_asvspoof2021, "LA"),
+    "asvspoof2021_df": partial(asvspoof2021.read_asvspoof2021, "DF"),
+    "asvspoof5": asvspoof5.read_asvspoof5,
+    "in_the_wild": in_the_wild.read_in_the_wild,
+    "custom": custom.read_custom,
 }
+# As patterns, because the parts of 2021 may each be unpacked into a folder of their own.
+_EVAL_FOLDERS = {
+    "asvspoof2021_la": f"{asvspoof2021.EVAL_FOLDERS['LA']}*",
+    "asvspoof2021_df": f"{asvspoof2021.EVAL_FOLDERS['DF']}*",
+    "asvspoof5": asvspoof5.EVAL_FOLDER,
+    "in_the_wild": in_the_wild.EVAL_FOLDER,
+}
+
+
+def holds_eval_audio(corpus: str, root: Path) -> bool:
+    """Whether the folder of the corpus's eval clips lies in `root`. No protocol is read."""
+    if corpus not in _EVAL_FOLDERS:
+        raise InputError(f"{corpus} cannot be found by itself. Give its root in test_datasets.")
+    return any(root.glob(_EVAL_FOLDERS[corpus]))
 
 
 def load_manifest(corpus: str, split: str, root: Path | None = None, **options: Any) -> Manifest:

@@ -13,13 +13,15 @@ from cidet.data.official import (
 from cidet.data.text_table import read_text_table
 from cidet.errors import InputError
 
+EVAL_FOLDER = "release_in_the_wild"
+
 _OFFICIAL_COUNTS = (19963, 11816)
 
 
 def read_in_the_wild(split: str, root: Path | None) -> Manifest:
     require_eval_split("in_the_wild", split)
-    root = root_folder("in_the_wild", root, "release_in_the_wild/")
-    folder = root / "release_in_the_wild" if (root / "release_in_the_wild").is_dir() else root
+    root = root_folder("in_the_wild", root, f"{EVAL_FOLDER}/")
+    folder = root / EVAL_FOLDER if (root / EVAL_FOLDER).is_dir() else root
     protocol = folder / "meta.csv"
     if not protocol.is_file():
         raise InputError(f"{protocol} does not exist. {download_hint('in_the_wild')}")

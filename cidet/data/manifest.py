@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -68,7 +68,8 @@ def keep_families(path: Path, trials: pd.DataFrame, families: Sequence[str] | No
             f"{path} does not say which family each attack belongs to. "
             "Set train_families and test_families to null."
         )
-    wanted = [_parse_family(f) for f in ([families] if isinstance(families, str) else families)]
+    is_list = isinstance(families, Collection) and not isinstance(families, str)
+    wanted = [_parse_family(str(family)) for family in (families if is_list else [families])]
     spoofs = trials["family"].isin(wanted)
     if not spoofs.any():
         present = sorted(set(trials["family"].unique()) - {ABSENT})
@@ -90,7 +91,7 @@ def standard_family(name: str) -> str:
 
 
 def _parse_family(name: str) -> str:
-    if (family := standard_family(str(name))) in FAMILIES:
+    if (family := standard_family(name)) in FAMILIES:
         return family
     raise InputError(f"Unknown attack family '{name}'. Choose from {', '.join(FAMILIES)}.")
 

@@ -16,7 +16,8 @@ from cidet.spreadsheets import MAX_TABLE_BYTES
 
 MAX_LINES = 4_000_000
 MAX_LINE_CHARACTERS = 100_000
-MAX_WORKBOOK_CELLS = 5_000_000
+MAX_WORKBOOK_BYTES = 128 * 2**20  # unpacked
+MAX_WORKBOOK_CELLS = 2_000_000
 
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
 
@@ -33,9 +34,8 @@ def read_lines(path: Path) -> dict[str, list[str]]:
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist.") from error
     except UnicodeDecodeError as error:
-        raise InputError(
-            f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").'
-        ) from error
+        advice = 'Save it as UTF-8 (in Excel, "CSV UTF-8" or .xlsx)'
+        raise InputError(f"{path} is not UTF-8 text. {advice}.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
 
@@ -57,14 +57,30 @@ def _workbook_lines(path: Path) -> dict[str, list[str]]:
 
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            parts = zip_members(zipfile.ZipFile(file))
-            check_size(path, sum(part.file_size for part in parts), MAX_TABLE_BYTES)
+            _check_workbook_size(path, zipfile.ZipFile(file))
             workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
             return _sheet_lines(path, workbook.worksheets)
     except (InputError, OSError):
         raise
     except Exception as error:  # openpyxl passes on whatever its XML and zip layers raise.
         raise InputError(f"{path} is damaged, or is not an Excel workbook: {error}.") from error
+
+
+def _check_workbook_size(path: Path, archive: zipfile.ZipFile) -> None:
+    """openpyxl keeps an object for each XML element, of which a filled cell has two."""
+    parts, n_elements = zip_members(archive), 0
+    check_size(path, sum(part.file_size for part in parts), MAX_WORKBOOK_BYTES)
+    for part in parts:
+        with archive.open(part) as content:
+            while block := content.read(2**20):
+                n_elements += block.count(b"<") - block.count(b"</")
+                _check_cell_count(path, n_elements // 2)
+
+
+def _check_cell_count(path: Path, n_cells: int) -> None:
+    if n_cells > MAX_WORKBOOK_CELLS:
+        limit = f"the limit of {MAX_WORKBOOK_CELLS:,} cells"
+        raise InputError(f"{path} has more than {limit} for a workbook. Save it as CSV.")
 
 
 def _sheet_lines(path: Path, sheets: Iterable[Any]) -> dict[str, list[str]]:
@@ -76,11 +92,10 @@ def _sheet_lines(path: Path, sheets: Iterable[Any]) -> dict[str, list[str]]:
         for row in sheet.iter_rows(values_only=True):
             rows.append(row)
             width = max(width, len(row))
-            if n_cells + width * len(rows) > MAX_WORKBOOK_CELLS:
-                raise InputError(f"{path} has more than the limit of {MAX_WORKBOOK_CELLS:,} cells.")
+            _check_cell_count(path, n_cells + width * len(rows))
             # A workbook stores a long text once, however many cells show it.
             n_characters += sum(len(cell) for cell in row if isinstance(cell, str))
-            check_size(path, n_characters, MAX_TABLE_BYTES)
+            check_size(path, n_characters, MAX_WORKBOOK_BYTES)
         n_cells += width * len(rows)
         lines[sheet.title] = [_csv_line([*row, *[None] * (width - len(row))]) for row in rows]
     return lines

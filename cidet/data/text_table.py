@@ -18,9 +18,13 @@ from cidet.data.columns import (
 from cidet.data.table_layout import DELIMITERS, Layout, find_layout, split_rows
 from cidet.data.table_lines import read_lines
 from cidet.errors import InputError
-from cidet.spreadsheets import without_guards
+from cidet.spreadsheets import ABSENT, without_guards
+
+MAX_COLUMNS, MAX_CELLS = 1_000, 40_000_000
 
 _BLOCK_CELLS = 10_000
+# What autocorrect makes of a lone hyphen.
+_DASHES = dict.fromkeys(["\N{EN DASH}", "\N{EM DASH}"], ABSENT)
 
 
 def read_text_table(
@@ -80,20 +84,25 @@ def _only_table(path: Path, form: TableForm) -> tuple[list[str], Layout, int]:
 
 def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int) -> pd.DataFrame:
     """Split the lines into the layout's columns, leaving out those that have no name."""
+    width = len(layout.columns)
+    if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
+        )
     names = [name for name in layout.columns if name not in ("", "-")]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path}, line {layout.header_line}: two columns are '{repeated[0]}'.")
 
-    width = len(layout.columns)
+    places = {name: layout.columns.index(name) for name in names}
     columns: dict[str, list[str]] = {name: [] for name in names}
     # One flat list: a list per row would keep the garbage collector busy for seconds.
     cells: list[str] = []
 
     def move_cells() -> None:
         """Equal fields of a block become one string, which saves most of the memory and time."""
-        shared: dict[str, str] = {}
+        shared = dict(_DASHES)
         for name, column in columns.items():
-            fields = cells[layout.columns.index(name) :: width]
+            fields = cells[places[name] :: width]
             column.extend(map(shared.setdefault, fields, fields))
         cells.clear()
 

@@ -11,6 +11,7 @@ from cidet.files import check_file
 from cidet.spreadsheets import ABSENT, MAX_TABLE_BYTES, without_guards, write_csv
 
 SCORE_COLUMNS = ["utterance", "speaker", "attack", "label", "score"]
+_EDITED = "If a spreadsheet has saved it again, `cidet evaluate scores=FILE` still reads it."
 
 
 def write_score_table(path: Path, table: pd.DataFrame) -> None:
@@ -29,7 +30,11 @@ def read_score_table(path: Path) -> pd.DataFrame:
         if "score" in table:
             table["score"] = table["score"].to_numpy(dtype=object).astype(np.float64)
     except (OSError, ValueError, pd.errors.ParserWarning) as error:
-        raise InputError(f"{path} cannot be read as a score table: {error}".strip()) from error
+        reason = str(error).strip().removesuffix(".")
+        raise InputError(f"{path} cannot be read as a score table: {reason}. {_EDITED}") from error
+    if table.empty or not set(SCORE_COLUMNS) <= set(table):
+        needs = f"rows, under a comma-separated header that names {', '.join(SCORE_COLUMNS)}"
+        raise InputError(f"{path} cannot be read as a score table: it needs {needs}. {_EDITED}")
     table = without_guards(table)
     _validate(table, str(path))
     return table

@@ -1,7 +1,9 @@
 """Reading the sheet in which a coder tags each listener's reasons with cues."""
 
+import difflib
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +17,12 @@ from cidet.study.trial_columns import SYNONYMS, YES_NO
 log = logging.getLogger(__name__)
 
 _KEYS = ["listener", "stimulus"]
-_FORM = TableForm(_KEYS, (), {name: SYNONYMS[name] for name in _KEYS}, {})
+_FORM = TableForm(
+    _KEYS,
+    (),
+    {"coder": ["coderid", "rater", "raterid"], **{name: SYNONYMS[name] for name in _KEYS}},
+    {},
+)
 # The last three are what the paper's text calls them.
 _SPELLINGS = {squeeze(cue): cue for cue in [*CUES["subtheme"], IRRELEVANT]} | {
     "speed": "speech rate",
@@ -35,9 +42,12 @@ def read_coder_sheet(path: Path) -> pd.DataFrame:
     path = Path(path)
     rows, _ = read_fields(path, _FORM)
     refuse_blanks(path, rows, _KEYS)
+    if "coder" in rows and len(coders := set(rows["coder"].str.casefold()) - {""}) > 1:
+        raise InputError(f"{path} mixes {len(coders)} coders. Give each a sheet of their own.")
     if named := [name for name in rows if _TAG_COLUMN.fullmatch(squeeze(name))]:
         tags = [_named_cues(path, rows[name]) for name in named]
     else:
+        _refuse_misspelt_cues(path, rows.columns)
         tags = [_ticked_cue(path, rows[name]) for name in rows if squeeze(name) in _SPELLINGS]
     if not tags:
         raise InputError(f"{path}: the header has no column cue; found {', '.join(rows):.200}.")
@@ -53,6 +63,14 @@ def read_coder_sheet(path: Path) -> pd.DataFrame:
 def _named_cues(path: Path, cells: pd.Series) -> pd.Series:
     tags = cells.str.split(r"[,;/|+\n]", regex=True).explode().str.strip()
     return parse_words(path, tags[~tags.isin(["", "-"])], _SPELLINGS)
+
+
+def _refuse_misspelt_cues(path: Path, header: Iterable[str]) -> None:
+    """Other columns are ignored, so the ticks under a misspelt cue would be lost."""
+    for name in header:
+        close = difflib.get_close_matches(squeeze(name), _SPELLINGS, n=1, cutoff=0.8)
+        if close and close[0] != squeeze(name):
+            raise InputError(f"{path}: '{name}' is not a cue. Name it {_SPELLINGS[close[0]]}.")
 
 
 def _ticked_cue(path: Path, cells: pd.Series) -> pd.Series:

@@ -65,22 +65,9 @@ _KINDS = {squeeze(kind): kind for kind in (REAL_FAKE, SAME_DIFFERENT)} | {
     "real/fake": REAL_FAKE,
     "same/different": SAME_DIFFERENT,
 }
-_NO_ATTACK = {
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "a00",
-    "human",
-    "real",
-    "bonafide",
-    "genuine",
-}
+_NO_ATTACK = {*map(squeeze, NO_VALUE), "a00", "human", "real", "bonafide", "genuine"}
 _ID_NAME = re.compile(r"(?i:(^|[\s_-])p?id)$|[a-z]I[dD]$")
-_ZERO_PADDED = re.compile(r"0\d")
+_CODE = re.compile(r"0\d.*|\d{16,}|.*[eE]\+?\d{3,}")
 
 
 def parse_column(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
@@ -97,7 +84,7 @@ def parse_column(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Ser
         return _in_one_case(fields.map(names))
     if name in ("group", *_LISTENER_CATEGORIES):
         return _in_one_case(fields)
-    if name in _NUMBERS or _holds_numbers(fields):
+    if name in _NUMBERS or _holds_numbers(fields, delimiter):
         return _numbers(path, fields, delimiter)
     return fields
 
@@ -117,14 +104,14 @@ def _in_one_case(fields: pd.Series) -> pd.Series:
     return fields.map({spelling: commonest[spelling.casefold()] for spelling in spellings})
 
 
-def _holds_numbers(fields: pd.Series) -> bool:
+def _holds_numbers(fields: pd.Series, delimiter: str | None) -> bool:
     """Whether every filled cell is a number. 007 is a code, and so is what float64 would round."""
     filled = set(fields.unique()).difference(NO_VALUE)
+    characters = "".join(filled)
+    if "," in characters and (delimiter != ";" or "." in characters):
+        return False  # Survey tools write several ticked choices as 1,3.
     return bool(filled) and all(
-        NUMBER.fullmatch(cell)
-        and not _ZERO_PADDED.match(cell)
-        and not (cell.isdigit() and len(cell) > 15)
-        for cell in filled
+        NUMBER.fullmatch(cell) and not _CODE.fullmatch(cell) for cell in filled
     )
 
 

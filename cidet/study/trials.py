@@ -48,6 +48,10 @@ def read_trials(path: Path) -> pd.DataFrame:
     fields, delimiter = read_fields(path, FORM)
     fields = _without_extra_headers(path, fields)
     refuse_blanks(path, fields, REQUIRED)
+    for name in ("listener", "stimulus"):
+        ids = fields[name].drop_duplicates()
+        problem = f"the {name} differs from an earlier one only in letter case"
+        refuse_rows(path, ids[ids.str.casefold().duplicated()], problem)
     words = pd.DataFrame(
         {name: parse_words(path, fields[name], ANSWERS) for name in _ANSWER_COLUMNS}
     )
@@ -169,7 +173,7 @@ def _check_coding(path: Path, table: pd.DataFrame, words: pd.DataFrame) -> None:
     accepted = table.groupby("truth")["response"].mean()
     if len(accepted) < 2 or accepted[1] >= accepted[0]:
         return
-    worded = words.isin(KIND_OF_ANSWER).all()
+    worded = words.isin(list(KIND_OF_ANSWER)).all()
     problem = (
         f"{path}: the answers are worse than chance ({accepted[1]:.0%} of targets and "
         f"{accepted[0]:.0%} of non-targets are accepted). {_CONVENTION}"

@@ -1,4 +1,5 @@
 import hashlib
+import tracemalloc
 import wave
 from pathlib import Path
 
@@ -97,6 +98,80 @@ def test_lossless_files_that_lack_a_few_bytes_are_refused(tmp_path, name):
         read_audio(path)
 
 
+WRITERS = {
+    "a.opus": lambda path, noise: encode(path, "libopus", noise),
+    "a.ogg": lambda path, noise: soundfile.write(path, noise, 48000),
+    "a.webm": lambda path, noise: encode(path, "libopus", noise),
+    "live.webm": lambda path, noise: encode(path, "libopus", noise, live="1"),
+    "a.mp3": lambda path, noise: encode(path, "libmp3lame", noise),
+    "bare.mp3": lambda path, noise: encode(path, "libmp3lame", noise, write_xing="0"),
+    "bare 8k.mp3": lambda path, noise: encode(path, "libmp3lame", noise, 8000, write_xing="0"),
+    "a.aac": lambda path, noise: encode(path, "aac", noise),
+    "a.aiff": lambda path, noise: soundfile.write(path, noise, 48000),
+    "rf64.wav": lambda path, noise: soundfile.write(path, noise, 48000, format="RF64"),
+    "rifx.wav": lambda path, noise: soundfile.write(path, noise, 48000, endian="BIG"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_container_is_read_whole_and_refused_when_cut(tmp_path, name, caplog):
+    path = tmp_path / name
+    WRITERS[name](path, np.random.default_rng(0).normal(0, 0.1, 72000))
+    assert len(read_audio(path)) >= 24000 and not caplog.text
+    whole = path.read_bytes()
+    for n_bytes in (len(whole) // 2 + 11, len(whole) * 9 // 10 + 1, len(whole) - 3):
+        path.write_bytes(whole[:n_bytes])
+        with pytest.raises(InputError, match=name):
+            read_audio(path)
+
+
+@pytest.mark.parametrize("name", ["a.ogg", "a.mp3", "bare.mp3", "a.webm"])
+def test_a_tag_after_the_audio_is_not_damage(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path, tone(48000))
+    expected = read_audio(path)
+    path.write_bytes(path.read_bytes() + b"TAG".ljust(128, b" "))
+    np.testing.assert_array_equal(read_audio(path), expected)
+
+
+def test_an_ogg_stream_that_was_never_closed_draws_a_warning(tmp_path, caplog):
+    path = tmp_path / "a.opus"
+    encode(path, "libopus", tone(48000, 2.5))
+    path.write_bytes(path.read_bytes().rpartition(b"OggS")[0])
+    assert len(read_audio(path)) == pytest.approx(32000, abs=400)
+    assert "a.opus has no end-of-stream mark" in caplog.text
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 96000])
+def test_silent_and_clipped_audio_is_read_and_one_sample_never_crashes(tmp_path, rate):
+    for samples, level in [(np.zeros(rate), 0), (np.sign(tone(rate)), 1)]:
+        soundfile.write(tmp_path / "a.wav", samples, rate)
+        assert read_audio(tmp_path / "a.wav").std() == pytest.approx(level, abs=0.03)
+    soundfile.write(tmp_path / "a.wav", [0.5], rate)
+    if rate == 16000:
+        assert read_audio(tmp_path / "a.wav").tolist() == [0.5]
+    else:
+        with pytest.raises(InputError, match="holds no samples"):
+            read_audio(tmp_path / "a.wav")
+
+
+@pytest.mark.parametrize("rate", [1, 2**30])
+def test_a_rate_that_would_swamp_the_resampler_is_refused(tmp_path, rate):
+    soundfile.write(tmp_path / "a.wav", np.zeros(4000), rate)
+    with pytest.raises(InputError, match="outside the limits"):
+        read_audio(tmp_path / "a.wav")
+
+
+def test_reading_and_writing_make_no_copy_of_the_samples(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros((30 * 48000, 2), np.int16), 48000)
+    tracemalloc.start()
+    samples = read_audio(tmp_path / "a.wav")
+    write_audio(tmp_path / "b.wav", samples, 16000)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert samples.flags.writeable and peak_bytes < 1.3 * samples.nbytes
+
+
 def test_a_flac_file_damaged_in_the_middle_never_gives_wrong_samples(tmp_path):
     path = tmp_path / "a.flac"
     soundfile.write(path, np.random.default_rng(0).normal(0, 0.1, 32000), 16000)
@@ -135,6 +210,14 @@ def test_bad_files_are_named_with_the_cause(tmp_path, make, cause):
     make(tmp_path / "a.wav")
     with pytest.raises(InputError, match=rf"a\.wav .*{cause}"):
         read_audio(tmp_path / "a.wav")
+
+
+def test_an_unknown_codec_is_named_as_the_cause(tmp_path):
+    path = tmp_path / "a.webm"
+    encode(path, "libopus", tone(48000))
+    path.write_bytes(path.read_bytes().replace(b"A_OPUS", b"A_NONE"))
+    with pytest.raises(InputError, match="no audio in a known codec"):
+        read_audio(path)
 
 
 def test_tags_in_another_encoding_do_no_harm(tmp_path):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from cidet.data import MissingSplitError, load_manifest, read_asv_scores, read_keyed_scores
+from cidet.data.corpora import holds_eval_audio
 from cidet.errors import InputError
 from cidet.scoring import compute_metrics
 
@@ -215,3 +216,17 @@ def test_scores_match_meta_csv_with_or_without_folder_and_suffix(tmp_path, form)
         ["1.wav", "C", "-", "bonafide", 2],
         ["0.wav", "A B", "-", "spoof", -3],
     ]
+
+
+def test_a_corpus_is_noticed_by_its_folder(tmp_path):
+    (tmp_path / "ASVspoof2021_DF_eval_part00").mkdir()
+    assert holds_eval_audio("asvspoof2021_df", tmp_path)
+    assert not holds_eval_audio("asvspoof2021_la", tmp_path)
+    with pytest.raises(InputError, match="cannot be found by itself"):
+        holds_eval_audio("custom", tmp_path)
+
+
+def test_a_number_is_not_a_family(tmp_path):
+    corpus_2021(tmp_path, "LA", LA_KEYS)
+    with pytest.raises(InputError, match="Unknown attack family '5'"):
+        load_manifest("asvspoof2021_la", "eval", tmp_path).with_families(5)

@@ -186,3 +186,12 @@ def test_asv_scores_need_all_three_kinds_of_trial(tmp_path):
     path.write_text("Source Key Score\nbonafide target 1.5\nbonafide nontarget -2\n")
     with pytest.raises(InputError, match=r"asv\.txt has no spoof trials"):
         read_asv_scores(path)
+
+
+def test_a_spreadsheets_minus_signs_dashes_and_capitals_change_nothing(read):
+    table = read(
+        "Utterance;Speaker;Label;Score;Test Simulator\n"
+        "a;\N{EN DASH};real;\N{MINUS SIGN}1,5;gmt\nb;ann;fake;2;gmt\n",
+        None,
+    )
+    assert table[["speaker", "score", "test_simulator"]].iloc[0].tolist() == ["-", -1.5, "gmt"]

@@ -22,7 +22,8 @@ MAX_VALUES = 2_000_000
 
 # PyTorch's own list also has bytearray and Tensor, which allocate whatever size they are given.
 _PLAIN_GLOBALS = re.compile(
-    r"collections (OrderedDict|Counter)|torch \w+Storage|torch\._utils _rebuild_(tensor_v2|parameter)"
+    r"collections (OrderedDict|Counter)|torch \w+Storage"
+    r"|torch\._utils _rebuild_(tensor_v2|parameter)"
 )
 _SPARE_ELEMENTS, _SPARE_PARAMETERS = 2**20, 100
 
