@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     corpus, root = options.pop("name"), options.pop("root")
     manifest = load_manifest(corpus, settings["split"], root and Path(root), **options)
     label, simulate = _simulator(settings["simulator"])
-    codes = {
+    codes: dict[str, Any] = {
         name: as_typed(job, name) or f"C{random_code(_CODE_LENGTH - 1)}"
         for name in ("completion_code", "screened_out_code")
     }
@@ -58,7 +58,7 @@ def run(job: Job) -> None:
     print(f"Start it with: cidet study serve {shlex.quote(f'study={folder}')}")
 
 
-def _read_texts(job: Job) -> dict[str, str]:
+def _read_texts(job: Job) -> dict[str, Any]:
     paths = {name: job.path(f"{name}_file") for name in ("consent", "gdpr", "instructions")}
     if missing := [f"{name}_file=FILE" for name in ("consent", "gdpr") if paths[name] is None]:
         raise InputError(

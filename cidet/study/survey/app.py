@@ -43,7 +43,7 @@ def build_app(study: Study) -> FastAPI:
 def current_page(request: Request) -> Response:
     visit = Visit(request, {})
     if visit.who.stage not in OPENING and visit.linked_id not in (None, visit.who.prolific_id):
-        return visit.show("somebody_else", "leave", query=visit.query)
+        return visit.show("somebody_else", "leave", is_stranger=True, query=visit.query)
     return _show_step(visit, {"prolific_id": visit.linked_id or ""}, {})
 
 
@@ -155,7 +155,7 @@ def _erase(visit: Visit) -> Response:
     return visit.redirect("goodbye", as_code=random_code())
 
 
-def _problem(request: Request, error: Exception) -> Response:
+async def _problem(request: Request, error: Exception) -> Response:
     """One page for every failure, with nothing of its cause in it."""
     status = error.status_code if isinstance(error, HTTPException) else 500
     depth = request.scope["path"].count("/") - 1

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cidet.errors import InputError
+from cidet.files import check_file
 from cidet.settings import check_choice, check_count, check_number
 
 IMPLANT_USERS, HEARING, HEARING_LOSS = GROUPS = ("CI", "HP", "HL")
@@ -18,7 +19,7 @@ ANSWER_WORDS = {
 }
 NO_SIMULATOR = "none"
 N_ATTENTION_CHECKS = 2
-MAX_TEXT_BYTES = 200_000
+MAX_TEXT_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,7 @@ class Design:
 
 def read_text(path: Path) -> str:
     """A short text of the researcher's, such as the consent form."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file.")
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 1000} kB.")
+    check_file(path, MAX_TEXT_BYTES)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

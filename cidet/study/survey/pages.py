@@ -11,6 +11,15 @@ from markupsafe import Markup
 from cidet.study.survey.codes import spelt
 from cidet.study.survey.design import ANSWER_WORDS, Design
 
+_DEFAULTS: dict[str, Any] = {
+    "who": None,
+    "is_stranger": False,
+    "errors": {},
+    "sent": {},
+    "query": "",
+    "root": "",
+}
+
 
 class Pages:
     def __init__(self, design: Design) -> None:
@@ -30,7 +39,7 @@ class Pages:
         self._templates.globals.update(design=design, texts=texts, words=words)
 
     def render(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-        values = {"who": None, "errors": {}, "sent": {}, "query": "", "root": ""} | values
+        values = _DEFAULTS | values
         return HTMLResponse(self._templates.get_template(f"{template}.html").render(values), status)
 
 

@@ -60,7 +60,13 @@ class Visit:
     def _set_cookie(self, response: Response, code: str) -> None:
         is_https = self._request.scope["scheme"] == "https"
         response.set_cookie(
-            self._cookie_name, code, _COOKIE_LIFE_S, secure=is_https, httponly=True, samesite="lax"
+            self._cookie_name,
+            code,
+            _COOKIE_LIFE_S,
+            path=None,  # so browsers keep it to the survey's own path behind a proxy
+            secure=is_https,
+            httponly=True,
+            samesite="lax",
         )
 
 

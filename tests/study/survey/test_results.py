@@ -1,0 +1,130 @@
+"""Exports, payments, erasure, and the stored format."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from cidet.study.trials import included
+from tests.study.survey.support import Person, prolific_id, query
+
+FORMAT_1 = Path(__file__).with_name("format_1")
+
+
+def all_bytes(folder):
+    return b"".join(path.read_bytes() for path in folder.iterdir() if path.is_file())
+
+
+def test_exclusions_payments_and_follow_up(create, serve, export, study_command, tmp_path):
+    server = serve(create("completion_code=DONE", "screened_out_code=OUT"))
+    study = f"study={server.folder}"
+    ids = [prolific_id(n) for n in range(7)]
+    people = {
+        "included": Person(server, "CI", ids[0]).start().finish(),
+        "failed_check": Person(server, "HP", ids[1]).start().finish(attentive=False),
+        "unfinished": Person(server, "HP", ids[2]).start().answer(),
+        "implant_conflict": Person(server, "CI", ids[3]).start().finish(uses_implant=False),
+        "screened_out": Person(server, "HP", ids[4]).screen(is_adult=0),
+        "repeat_attempt": Person(server, "HP", ids[4]).start().finish(),
+    }
+    misrecruited = Person(server, "HP", link="?group=ci").start().finish()
+    assert "DONE" in people["failed_check"].page.text
+    trials, participants = export(server.folder)
+    expected = {person.listener: status for status, person in people.items()}
+    expected[misrecruited.listener] = "implant_conflict"
+    assert participants["status"].to_dict() == expected
+    assert set(included(trials)[0]["listener"]) == {people["included"].listener}
+    summary = json.loads((tmp_path / "export0/export.json").read_text())
+    assert summary["groups"]["CI"]["included"] == 1
+
+    (confirmed := tmp_path / "confirmed.txt").write_text(f"{ids[4]}\n")
+    settings = f"confirmed_file={confirmed}", f"output_dir={tmp_path / 'none'}"
+    study_command("export", study, *settings, refused="has 2 attempts")
+    confirmed.write_text(f"{ids[3]}\r\n\r\n{people['repeat_attempt'].code}\r\n")
+    kept, _ = included(export(server.folder, settings[0])[0])
+    counted = ("included", "implant_conflict", "repeat_attempt")
+    assert set(kept["listener"]) == {people[status].listener for status in counted}
+
+    study_command("payments", study, f"output_dir={tmp_path / 'export0'}", refused="kept apart")
+    study_command("export", study, f"output_dir={tmp_path / 'export0'}", refused="overwrite=true")
+    study_command("payments", study, f"output_dir={tmp_path / 'pay'}")
+    payments = pd.read_csv(tmp_path / "pay/payments.csv", keep_default_na=False)
+    assert payments.drop(columns="consented_on").to_numpy().tolist() == [
+        [ids[0], "finished", "DONE", 1, ""],
+        [ids[1], "finished", "DONE", 1, ""],
+        [ids[2], "unfinished", "", 1, ""],
+        [ids[3], "finished", "DONE", 1, "implant_conflict"],
+        [ids[4], "finished", "DONE", 2, "repeat_attempt"],
+    ]
+
+
+def test_exports_identify_nobody_and_text_stays_text(server, export, tmp_path):
+    person = Person(server, prolific=prolific_id(77)).start()
+    reasons = ['=HYPERLINK("x")', '-1, "so"\r\n<b>é', f"me@example.org{prolific_id(77)}"]
+    for reason in [*reasons, f"id {prolific_id(77)}, code {person.code.lower()}, mechanical-ness"]:
+        person.to_a_clip().answer(reason=reason)
+    own = export(server.folder)[0].query("listener == @person.listener")
+    assert own["reason"].tolist() == [
+        '=HYPERLINK("x")',
+        '-1, "so" <b>é',
+        "[removed]",
+        "id [removed], code [removed], mechanical-ness",
+    ]
+    with (tmp_path / "export0/trials.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert not any(row["reason"].startswith(("=", "-")) for row in rows)
+    assert [row["listener"] for row in rows] == sorted(row["listener"] for row in rows)
+    assert prolific_id(77).encode() not in all_bytes(tmp_path / "export0")
+
+
+def test_the_erased_are_gone_from_every_file(create, serve, export, study_command):
+    server = serve(create())
+    ids = [f"{n:024}" for n in range(16)]  # which Hydra would read as numbers
+    people = [Person(server, prolific=each).start() for each in ids]
+    for _ in range(6):  # in turns, so that growing rows move between the database's pages
+        for n, person in enumerate(people):
+            person.answer(reason=f"secret{n:02}x " * (10 + 2 * n))
+    listeners, study = [person.listener for person in people], f"study={server.folder}"
+    assert people[0].open("withdraw").submit().heading == "You are not taking part"
+    Person(server).open("return").submit(code=people[1].code).open("withdraw").submit()
+    for typed in (ids[2], people[3].code, listeners[4]):
+        study_command("erase", study, f"participant={typed}")
+    study_command("erase", study, f"participant={ids[2]}", refused="has nobody")
+
+    stored = all_bytes(server.folder)  # while the server still has it open
+    for n in range(16):
+        traces = [trace.encode() in stored for trace in (f"secret{n:02}x", ids[n], listeners[n])]
+        assert traces == [n > 4] * 3
+    assert query(server.folder, "PRAGMA freelist_count") == [(0,)]  # it was rewritten
+    assert set(export(server.folder)[0]["listener"]) == set(listeners[5:])
+    assert query(server.folder, "SELECT n_erased FROM study") == [(5,)]
+    assert people[2].open().heading == "Consent to take part"
+    assert people[5].open().heading == "About you"
+
+
+def test_a_format_1_study_is_exported_and_continued(serve, export, study_command, tmp_path):
+    """Never regenerate `format_1`; add a folder instead."""
+    folder = shutil.copytree(FORMAT_1, tmp_path / "study")
+    export(folder)
+    now, then = (pd.read_csv(each / "trials.csv") for each in (tmp_path / "export0", FORMAT_1))
+    pd.testing.assert_frame_equal(now[list(then)], then)
+    person = Person(serve(folder)).open("return").submit(code=(folder / "code.txt").read_text())
+    assert person.heading == "Question 2 of 4"
+    assert person.to_a_clip().request("GET", person.audio[0]).body.startswith(b"RIFF")
+    person.finish()
+    assert export(folder)[1]["status"].tolist() == ["included"] * 2
+
+
+def test_what_cannot_be_served_is_refused(server, study_command, tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "study")
+    study = f"study={folder}"
+    study_command("serve", study, f"port={server.port}", refused="Cannot listen on 127.0.0.1")
+    (folder / "audio/0001-0.wav").unlink()
+    study_command("serve", study, "port=0", refused="0001-0.wav is missing")
+    query(folder, "PRAGMA user_version = 2")
+    study_command("export", study, refused="format 2, from a newer cidet")
+    (folder / "study.sqlite").write_text("something else" * 20)
+    study_command("export", study, refused="cannot be opened as a study")
+    study_command("export", f"study={tmp_path}", refused="is not a study")
