@@ -83,7 +83,9 @@ class TableForm:
             return squeeze(field) in self.vocabularies[column]
         if column == "score":
             return NUMBER.fullmatch(field) is not None
-        return not field.endswith((",", ";")) and (bool(field) or column not in self.required)
+        if column in self.required and (not field or "\t" in field):
+            return False
+        return not field.endswith((",", ";"))
 
 
 def corpus_form(required: Sequence[str], headerless: Sequence[Sequence[str]]) -> TableForm:

@@ -71,9 +71,14 @@ class Checkpoint:
         return cls(Description(**entry), content["state_dict"], content["resume"])
 
     def save(self, path: Path) -> None:
-        # Through a file object, so that a full disk is an OSError.
         with atomic_path(path) as scratch, scratch.open("wb") as file:
-            torch.save(self.as_plain(), file)
+            try:
+                torch.save(self.as_plain(), file)
+            except RuntimeError as error:
+                # PyTorch's failure to close its archive hides the full disk or Ctrl-C behind it.
+                if isinstance(error.__context__, OSError | KeyboardInterrupt):
+                    raise error.__context__ from None
+                raise
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":

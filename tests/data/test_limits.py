@@ -6,6 +6,7 @@ import resource
 import tarfile
 import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -18,11 +19,14 @@ from cidet.errors import InputError
 from cidet.files import atomic_path, write_text
 from cidet.scoring import read_score_table
 from cidet.spreadsheets import MAX_TABLE_BYTES, write_csv
+from cidet.training.checkpoint import Checkpoint
 
+CHECKPOINT = Path(__file__).parents[1] / "cli/format_1/best.ckpt"
 NOISE = np.random.default_rng(0).normal(0, 0.1, 9000)
 WRITERS = {
     "a.wav": lambda path: write_audio(path, NOISE, 16000),
     "a.flac": lambda path: write_audio(path, NOISE, 16000),
+    "a.ckpt": lambda path: Checkpoint.load(CHECKPOINT).save(path),
     "a.csv": lambda path: write_csv(path, pd.DataFrame({"score": NOISE})),
 }
 
@@ -38,7 +42,7 @@ def disk_full_after(n_bytes):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@pytest.mark.parametrize("share", [0, 0.5, 0.9999])
+@pytest.mark.parametrize("share", [0, 0.05, 0.5, 0.9999])
 def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path, name, share):
     path = tmp_path / name
     WRITERS[name](path)

@@ -195,3 +195,8 @@ def test_a_spreadsheets_minus_signs_dashes_and_capitals_change_nothing(read):
         None,
     )
     assert table[["speaker", "score", "test_simulator"]].iloc[0].tolist() == ["-", -1.5, "gmt"]
+
+
+def test_a_comma_in_tab_separated_scores_is_not_taken_for_the_delimiter(read):
+    with pytest.raises(InputError, match="the score has a comma"):
+        read("a\t3,25\nb\t1.250,5\n", "a bonafide\nb spoof\n")
