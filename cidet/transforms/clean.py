@@ -17,6 +17,5 @@ class Clean(Simulator):
         self._level_dbfs = level_dbfs
 
     def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
-        if self._level_dbfs is None:
-            return waveform
-        return set_level(waveform, lengths, self._level_dbfs)
+        copy = waveform.clone()
+        return copy if self._level_dbfs is None else set_level(copy, lengths, self._level_dbfs)

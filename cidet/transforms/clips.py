@@ -43,9 +43,13 @@ def gain_between(energy_now: Tensor, energy_wanted: Tensor) -> Tensor:
 
 
 def set_level(signal: Tensor, lengths: Tensor, rms_dbfs: float) -> Tensor:
-    """Scale clips, padded with zeros, to an RMS level. Silence stays silent."""
+    """Scale zero-padded clips to an RMS level, in place if no gradient needs them as they are.
+
+    Silence stays silent.
+    """
     gain = gain_between(energy(signal), lengths.double() * 10 ** (rms_dbfs / 10))
-    return signal * gain.to(signal.dtype)[:, None]
+    gain = gain.to(signal.dtype)[:, None]
+    return signal * gain if signal.requires_grad else signal.mul_(gain)
 
 
 class _Delay(torch.autograd.Function):

@@ -30,7 +30,10 @@ class Simulator(nn.Module, ABC):
 
     @abstractmethod
     def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
-        """`forward` for checked input. Padding is zero in the input and must be in the output."""
+        """`forward` for checked input, which it must not change.
+
+        Padding is zero in the input and must be in the output.
+        """
 
     def forward(self, waveform: Tensor, lengths: PerClip = None, seeds: PerClip = None) -> Tensor:
         """Simulate a (batch, time) waveform.
@@ -60,7 +63,8 @@ class Simulator(nn.Module, ABC):
     def _simulate_group(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
         # Thresholds would turn a clip with NaN into plausible sound; keep it NaN instead.
         zero_or_nan = 0 * waveform.detach().sum(dim=1, keepdim=True)
-        return self.simulate(waveform, lengths, seeds) + zero_or_nan
+        heard = self.simulate(waveform, lengths, seeds)
+        return heard if heard.is_cpu and not zero_or_nan.any() else heard + zero_or_nan
 
 
 def checked_clips(waveform: Tensor, lengths: PerClip) -> tuple[Tensor, Tensor]:

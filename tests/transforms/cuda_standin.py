@@ -12,8 +12,13 @@ import numba
 import torch
 from numba import cuda
 
-from cidet.transforms import GMT, MVC
+from cidet.transforms import GMT, MVC, Population
+from cidet.transforms.gmt.gain_control import control_gain
+from cidet.transforms.gmt.noise_reduction import noise_reduction
+from cidet.transforms.gmt.steering import Peaks
+from cidet.transforms.gmt.stimulation import stimulate
 from cidet.transforms.kernels import primitives
+from cidet.transforms.pieces import Relay
 from tests.signals import babble, snr_db
 
 launcher = import_module("cidet.transforms.kernels.launch")
@@ -30,6 +35,18 @@ def output_and_gradient(simulator, samples):
     return output.detach(), clips.grad
 
 
+def handed_over(clips, lengths, _):
+    """GMT's three recurrences over two pieces, far shorter than real ones."""
+    states = torch.zeros(1, 4).double(), torch.zeros(1, 3, 16), torch.zeros(1, 16).double()
+    gain, noise, phase = (Relay(state, 2, 5) for state in states)
+    peaks = Peaks(torch.linspace(100, 1500, 80).view(1, 5, 16), None, torch.zeros(1, 5, 16))
+    for piece in (clips, clips.flip(1)):
+        controlled, gain = control_gain(piece, torch.tensor(lengths), gain)
+        reduction, noise = noise_reduction(controlled.gain.view(1, -1, 16), noise)
+        fired, phase = stimulate(reduction + 9, peaks, torch.ones(1, 2, 2, 16), 10, phase)
+    return fired.currents_ua[:, :, 0].flatten(1)
+
+
 def interpret():
     def run_in_simulator(kernel, grid, arguments, scratch):
         clips, rows, lanes = grid
@@ -39,7 +56,7 @@ def interpret():
     # The simulator provides `cuda` only to a kernel's own module.
     atomic = import_module("numba.cuda.simulator.kernelapi").FakeCUDAAtomic()
     primitives.cuda = SimpleNamespace(atomic=atomic)
-    cases = [(GMT(), 330), (MVC(), 300)]
+    cases = [(Population(channels=(10, 14)), 330), (MVC(), 300), (handed_over, 160)]
     on_cpu = [output_and_gradient(*case) for case in cases]
     launcher._run_on_cpu = run_in_simulator
     for case, expected in zip(cases, on_cpu, strict=True):

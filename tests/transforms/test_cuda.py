@@ -38,7 +38,7 @@ def stand_in(mode, **environment):
 
 def test_interpreted_cuda_kernels_agree_with_the_cpu():
     rows = stand_in("interpret", NUMBA_ENABLE_CUDASIM="1")
-    assert len(rows) == 2
+    assert len(rows) == 3
     assert all(float(snr) > 80 for row in rows for snr in row), rows
 
 

@@ -99,6 +99,13 @@ def test_silence_stays_silent_with_finite_gradients(simulator):
 
 
 @every_simulator
+def test_the_input_is_left_as_it_was(simulator):
+    clip = babble(3000)[None]
+    simulator(clip).zero_()
+    assert torch.equal(clip, babble(3000)[None])
+
+
+@every_simulator
 def test_extreme_levels_give_finite_sound(simulator):
     output = simulator(
         torch.stack([babble(3000).sign(), 32768 * babble(3000), 1e-12 * babble(3000)])

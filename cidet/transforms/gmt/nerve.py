@@ -41,7 +41,6 @@ _NEGLIGIBLE = np.float32(1e-25)  # flushed, since denormals are slow
 # exp(5 z) = (1 + z P(z))^4 to 2e-5 on [0, 1], and exactly 1 at 0.
 _ROOT = Chebyshev.interpolate(lambda z: np.expm1(1.25 * z) / z, 4, domain=[0, 1])
 _P0, _P1, _P2, _P3, _P4 = _ROOT.convert(kind=Polynomial).coef.astype(np.float32)
-_D1, _D2, _D3, _D4 = (np.float32(n + 2) * p for n, p in enumerate((_P1, _P2, _P3, _P4)))
 
 # Segments are followed in parallel, each after a run-in in which the past decays to 2e-9.
 _GPU_SEGMENT_BLOCKS = 64
@@ -193,8 +192,7 @@ def _follow_back(
             root, growth = _fourth_root(drive), factors[row, pattern, visit, 0]
             integrated, jumped = _after_pulse(state, root, growth)
             state = max(integrated, jumped)
-            slope = (((_D4 * drive + _D3) * drive + _D2) * drive + _D1) * drive + _P0
-            slope *= root * root * root * (np.float32(4) * growth)
+            slope = (jumped + growth) * np.float32(5)  # of (exp(5 z) - 1) * growth
             slope = where((drive > _ZERO) & (drive < _ONE), slope, zero)
             slopes[2 * visit] = where(jumped > integrated, slope, slope * _INTAKE)
             slopes[2 * visit + 1] = where(jumped > integrated, zero, _ONE)
