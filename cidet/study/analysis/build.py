@@ -32,6 +32,7 @@ PAGE = "analysis.html"
 @dataclass(frozen=True, eq=False)
 class Analysis:
     sections: list[Section]
+    absent: list[str]  # the sections for which the input has nothing
     summary: str  # who is in it
     notices: list[str]  # to read before quoting a figure
 
@@ -44,6 +45,7 @@ class Analysis:
         """Write the page, tables/ and figures/, in place of an earlier analysis. Gives the page."""
         page = Path(output_dir) / PAGE
         context = {"title": title, "summary": self.summary, "notices": self.notices}
+        context["absent"] = self.absent
         write_page(
             page, "study/analysis/page.html", self.sections, lambda _: self.notices, **context
         )
@@ -94,7 +96,8 @@ def analyse(
         *proxy_notices(cohort, detectors),
         *coder_notices(coders),
     ]
-    return Analysis([s for s in sections if s.tables], _summary(cohort, exclusions), notices)
+    filled, absent = [s for s in sections if s.tables], [s.title for s in sections if not s.tables]
+    return Analysis(filled, absent, _summary(cohort, exclusions), notices)
 
 
 def _detectors(trials: pd.DataFrame, scores: Sequence[Path]) -> Detectors:
@@ -111,12 +114,12 @@ def _models(cohort: Cohort, link: str) -> tuple[Fits, list[Section], list[str]]:
     for groups in cohort.parts:
         fitter, is_simulated = Fitter(groups, link), groups[0].is_simulated
         attacks = pd.concat(g.answers.loc[g.answers["truth"] == 0, "attack"] for g in groups)
-        if fit := fitter.fit("the model"):
+        if fit := fitter.fit("overall"):
             plain[is_simulated] = fit
-        if attacks.nunique() > 1 and (fit := fitter.fit("the model of attacks", per_attack=True)):
+        if attacks.nunique() > 1 and (fit := fitter.fit("per attack", per_attack=True)):
             per_attack[is_simulated] = fit
         if is_simulated and (names := varied_settings(groups)):
-            fit = fitter.fit("the model of fittings", covariates=names)
+            fit = fitter.fit("of fittings", covariates=names)
             sections.append(fitting_section(groups, names, fit))
         notices += fitter.notices
     return plain, [model_section(cohort, plain, per_attack), *sections], notices

@@ -156,6 +156,8 @@ class Cohort:
 def with_families(trials: pd.DataFrame, known: Sequence[pd.DataFrame] = ()) -> pd.DataFrame:
     """Fill in attacks and families from tables of `utterance`, and from ASVspoof 2019's names."""
     trials = trials.copy()
+    if "attack" not in trials and "system" in trials:  # as in cidet study fit
+        trials["attack"] = trials["system"].astype(str).where(trials["truth"] == 0)
     for name in ("attack", "family"):
         values = trials[name].fillna(ABSENT) if name in trials else pd.Series(ABSENT, trials.index)
         for table in (each for each in known if name in each):

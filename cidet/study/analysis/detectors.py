@@ -64,6 +64,7 @@ def read_detectors(paths: Sequence[Path], truths: pd.Series) -> Detectors:
         if not path.exists():
             raise InputError(f"scores={path} does not exist.")
         own = find_runs(path, read_plan(path)[0]) if path.is_dir() else []
+        own = [run for run in own if not run.is_explaining]
         if any(run.config or run.planned for run in own):
             own = [runs.setdefault(run.folder.path.resolve(), run) for run in own]
             scored |= _scored_runs(path, own, truths)

@@ -17,6 +17,7 @@ from cidet.study.model.curves import CROWD, OBSERVED
 RATINGS = "ratings"
 
 _SOURCES = {RATINGS: OBSERVED, "model of the crowd": CROWD}
+_MAX_MARKED_POINTS = 12  # virtual listeners' ratings are continuous
 _UNCONVERGED = "The fit did not converge, so it is not shown. cidet study fit has simpler models."
 
 Fits = Mapping[bool, ModelFit]  # by whether the listeners are simulated
@@ -34,7 +35,7 @@ class Fitter:
     @property
     def notices(self) -> list[str]:
         return [
-            f"{marked(' and '.join(titles).capitalize(), self._is_simulated)}: {caution}"
+            f"{marked('Model ' + ', '.join(titles), self._is_simulated)}: {caution}"
             for caution, titles in self._cautions.items()
         ]
 
@@ -61,7 +62,8 @@ def listener_dets(group: Group, fits: Fits) -> dict[str, Det]:
 
 def draw_listener_dets(det: DetAxes, group: Group, fits: Fits, style: Style) -> None:
     for source, curve in listener_dets(group, fits).items():
-        look = {"marker": style.marker, "ms": 3.5} if source == RATINGS else {"dashes": (1, 1)}
+        marker = style.marker * (len(curve.p_miss) <= _MAX_MARKED_POINTS)
+        look = {"marker": marker, "ms": 3.5} if source == RATINGS else {"dashes": (1, 1)}
         label = charts.legend_label(f"{group.label}: {source}")
         rates = curve.p_false_alarm, curve.p_miss
         det.plot(*rates, clipped=False, color=style.colour, linewidth=1.5, label=label, **look)

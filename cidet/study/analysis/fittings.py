@@ -109,7 +109,7 @@ def _draw_discrimination(fit: ModelFit, groups: Sequence[Group], name: str, axes
             axes, own[name].to_numpy(), own["d"].to_numpy(), group.label, group.style
         )
         ends = np.array([own[name].min(), own[name].max()], float)
-        line = fit.d[group.name] + slope * (ends - fit.listeners[name].mean())
+        line = fit.d[group.name] + slope * (ends - float(fit.covariates_at[name]))
         axes.plot(ends, line, group.style.dashes, color=group.style.colour)
     axes.set(xlabel=_TITLES[name], ylabel=PARAMETERS["d"])
     charts.add_legend(axes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 UPPER = 0.975  # the quantile at the top of every interval
 
@@ -108,16 +108,16 @@ def pearson(x: np.ndarray, y: np.ndarray) -> Outcome:
         return Outcome("Pearson", n, why_none="under 4 listeners")
     if _is_constant(x) or _is_constant(y):
         return Outcome("Pearson", n, why_none="no variation")
-    line = stats.linregress(x, y)
-    effect = _fisher_interval(line.rvalue, 1 / (n - 3))
-    return t_outcome("Pearson", n, line.slope, line.stderr, n - 2, "r", effect)
+    r, scale = np.corrcoef(x, y)[0, 1], y.std() / x.std()
+    se = scale * np.sqrt((1 - r**2) / (n - 2))
+    return t_outcome("Pearson", n, r * scale, se, n - 2, "r", _fisher_interval(r, 1 / (n - 3)))
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> Interval:
     """With the interval of Bonett and Wright."""
     if len(x) < 4 or np.ptp(x) == 0 or np.ptp(y) == 0:
         return NONE
-    rho = np.corrcoef(stats.rankdata(x), stats.rankdata(y))[0, 1]
+    rho = np.corrcoef(pd.Series(x).rank(), pd.Series(y).rank())[0, 1]
     return _fisher_interval(rho, (1 + rho**2 / 2) / (len(x) - 3))
 
 

@@ -9,6 +9,7 @@ from cidet.report.table import Block, Table, Text
 from cidet.study.analysis.cohort import Cohort, Group, is_filled, marked, natural_order
 
 _FEW_LISTENERS = 10
+_MAX_IMBALANCE = 0.2  # of the share of targets, from a half
 
 
 def participant_section(cohort: Cohort, exclusions: pd.DataFrame) -> Section:
@@ -42,6 +43,11 @@ def participant_notices(cohort: Cohort, exclusions: pd.DataFrame) -> Iterator[st
             yield (
                 f"{group.label} heard one class only, so its accuracy mostly measures its bias, "
                 "and it is in no model."
+            )
+        elif abs((share := group.answers["truth"].mean()) - 0.5) > _MAX_IMBALANCE:
+            yield (
+                f"{share:.0%} of the trials of {group.label} were “{cohort.words.target}”, so its "
+                "accuracy and precision depend much on its bias. The model's d does not."
             )
         if not group.is_simulated and len(heard := _simulators(group)) > 1:
             yield (

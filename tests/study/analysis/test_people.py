@@ -149,10 +149,24 @@ def test_virtual_listeners_are_marked_and_never_pooled(clips, trials, tables, tm
         read_responses([files[0], files[0]])
 
 
-@pytest.mark.parametrize("rows", ["index < 1", "listener == 'CI-0'", "truth == 0"])
+@pytest.mark.parametrize(
+    "rows", ["index < 1", "listener == 'CI-0'", "truth == 0", "truth == response"]
+)
 def test_thin_data_give_a_page_with_notices(trials, rows, no_figures, tmp_path):
     analysis = analyse(trials.query(rows))
     assert analysis.notices and "nan" not in analysis.write(tmp_path).read_text().split("<body>")[1]
+
+
+def test_ratings_and_systems_of_the_voice_conversion_challenge(shared):
+    trials = read_responses([shared / "reference/listeners/vcc2020_similarity.csv"])
+    trials = trials[trials["listener"].isin(trials["listener"].unique()[:25])]
+    analysis = analyse(trials, trial_kind="same_different")
+    rejected = 1 - trials.query("system == 'T10'")["response"].mean()
+    assert one(analysis.tables["per_attack"], measure="T10")["percent"] == approx(100 * rejected)
+    accepted, hit, _ = metrics.roc_curve(trials["truth"], trials["rating"])
+    eer = np.interp(0, accepted - (1 - hit), accepted)
+    assert analysis.tables["model"]["ratings_eer_percent"].item() == approx(100 * eer)
+    assert any("depend much on its bias" in notice for notice in analysis.notices)
 
 
 def test_the_kinds_of_trial_are_not_pooled(trials):

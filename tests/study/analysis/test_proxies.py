@@ -59,6 +59,7 @@ def test_a_sweep_averages_seeds_each_at_its_own_threshold(plain, clips, tmp_path
         both = joined(plain, scores, threshold)
         accuracies.append(100 * (both["said_real"] == both["truth"]).mean())
     detector_run(tmp_path / "clean", clips)
+    train_job(tmp_path / "saliency", command="explain").write_metrics({})
     stopped = train_job(tmp_path / "stopped", "air", "gmt", 2)
     evaluation(stopped, "gmt", clip_pool(20, "D").assign(score=np.arange(20.0)), split="dev")
     analysis = analyse(plain, scores=[tmp_path, tmp_path / "gmt0"])
