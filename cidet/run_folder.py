@@ -27,6 +27,7 @@ OPERATIONAL_SETTINGS = (
     "test_simulators",
     "test_datasets",
     "weights_file",  # its digest counts instead
+    "compare_file",  # likewise
     "logger",
     "detector.cache_folder",
     "detector.use_cache",
@@ -77,6 +78,10 @@ class RunFolder:
         return self.path / "det.png"
 
     @property
+    def saliency_maps(self) -> Path:
+        return self.path / "maps"
+
+    @property
     def metrics(self) -> Path:
         """Written last, so a folder that has it is finished."""
         return self.path / "metrics.json"
@@ -100,7 +105,7 @@ class RunFolder:
 
     def is_finished(self, settings: Mapping[str, Any]) -> bool:
         """Whether this very job has finished here. Another job's work is refused."""
-        results = [self.best_checkpoint, self.last_checkpoint, self.history]
+        results = [self.best_checkpoint, self.last_checkpoint, self.history, self.saliency_maps]
         results += [self.scores, self.breakdown, self.det_plot, self.metrics]
         present = [path for path in results if path.exists()]
         if present and not self.config.exists():
@@ -145,7 +150,7 @@ class RunFolder:
                 raise FolderTakenError(f"Another job has just finished in {self.path}.")
             remove_partial_files(self.path)
             self.error.unlink(missing_ok=True)
-            resumes = self.last_checkpoint.exists()
+            resumes = self.last_checkpoint.exists() or self.saliency_maps.exists()
             run_id = self.read_config()["run_id"] if resumes else uuid.uuid4().hex[:12]
             config = dict(zip(_BOOKKEEPING, (FORMAT_VERSION, __version__, run_id), strict=True))
             text = yaml.safe_dump(config | dict(settings), sort_keys=False, allow_unicode=True)

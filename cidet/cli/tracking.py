@@ -33,10 +33,13 @@ class Tracker:
         return self.run and WandbLogger(experiment=self.run)
 
     def log_result(self, result: Result, folder: RunFolder) -> None:
-        if self.run is not None:
-            self.run.summary.update(result.metrics)
+        self.log_metrics(result.metrics)
         self.log_table("per_attack", result.breakdown)
         self.log_image("det", folder.det_plot)
+
+    def log_metrics(self, metrics: dict[str, Any]) -> None:
+        if self.run is not None:
+            self.run.summary.update(metrics)
 
     def log_table(self, key: str, table: pd.DataFrame) -> None:
         if self.run is not None:

@@ -30,11 +30,14 @@ SPEECH_BAND_VARIANCE = 5e-5  # about the published weights' value
 SPOOF, BONAFIDE = 0, 1
 
 _PIECE_SAMPLES = 2**16
+_LONGEST_CROP_S = 30
+_MOST_NODES = 1000
 
 
 class AASIST(GradientDetector):
     """The defaults are the published full-size model and recipe."""
 
+    training_crop = "random"
     class_weights: Tensor
 
     def __init__(
@@ -54,9 +57,12 @@ class AASIST(GradientDetector):
     ) -> None:
         super().__init__()
         check_counts("channels", channels)
+        node_samples = POOL_WIDTH ** (len(channels) + 1)
         # Batch norm needs two temporal nodes to train on a single clip.
-        shortest_samples = FILTER_TAPS - 1 + 2 * POOL_WIDTH ** (len(channels) + 1)
-        check_number("crop_s", crop_s, at_least=shortest_samples / self.sample_rate)
+        shortest_samples = FILTER_TAPS - 1 + 2 * node_samples
+        # Attention grows with the square of the nodes, and no weight's size bounds it.
+        longest_s = min(_LONGEST_CROP_S, _MOST_NODES * node_samples / self.sample_rate)
+        check_number("crop_s", crop_s, shortest_samples / self.sample_rate, longest_s)
         check_count("branch_width", branch_width)
         check_number("spectral_pool_ratio", spectral_pool_ratio, above=0, at_most=1)
         check_number("temporal_pool_ratio", temporal_pool_ratio, above=0, at_most=1)

@@ -65,7 +65,7 @@ class Plot:
     n_columns: int
     panel_height_in: float
 
-    def render(self) -> dict[str, bytes]:
+    def render(self, formats: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
         """The file of each format."""
         n_columns = min(self.n_columns, len(self.panels))
         n_rows = -(-len(self.panels) // n_columns)
@@ -82,7 +82,8 @@ class Plot:
                 title = textwrap.fill(panel.title, int(9.5 * width_in / n_columns))
                 axes.set_title(title, loc="left")
                 panel.draw(axes)
-            for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
+            for suffix in formats:
+                metadata = {"CreationDate": None} if suffix == "pdf" else None
                 figure.savefig(file := BytesIO(), format=suffix, dpi=160, metadata=metadata)
                 figure.set_layout_engine("none")  # once is enough
                 files[suffix] = file.getvalue()
@@ -163,10 +164,10 @@ def sweeps(found: Sequence[Sweep]) -> list[Plot]:
         drawn = [
             Panel(title, partial(panels.draw_sweeps, sweeps=part), len(part))
             for title, alike in groupby(own, lambda sweep: sweep.panel)
-            for part in _chunks(list(alike), len(STYLES))
+            for part in chunks(list(alike), len(STYLES))
         ]
         heading = f"EER against {parameter}: {trials}"
-        plots += _paged(f"sweep_{parameter}", heading, caption, drawn, 2, 2.8)
+        plots += paged(f"sweep_{parameter}", heading, caption, drawn, 2, 2.8)
     return plots
 
 
@@ -192,7 +193,7 @@ def vocal_tract(all_checks: Sequence[Checks]) -> list[Plot]:
             for rule in RULES
         ]
         title = f"Vocal-tract checks on {trials.title}"
-        plots += _paged(f"vtr_{trials.corpus}", title, _SEEDS, drawn, 2, 2.5)
+        plots += paged(f"vtr_{trials.corpus}", title, _SEEDS, drawn, 2, 2.5)
     return plots
 
 
@@ -202,7 +203,7 @@ def _headline(
     """A row's headline cells, as many to a panel as there are styles."""
 
     def panels_of(row: Row, title: str) -> list[Panel]:
-        parts = _chunks(row.headline, len(STYLES))
+        parts = chunks(row.headline, len(STYLES))
         return [
             Panel(title, partial(draw, part), sum(map(_n_legend_lines, part)))
             for part in parts
@@ -234,17 +235,17 @@ def _by_corpus(
         drawn = [panel for each in map(panels_of, own, titles) for panel in each]
         heading = f"{title}: {trials.title if is_shared else corpus}"
         stem = f"{name}_{trials.corpus}_{trials.split}"
-        plots += _paged(stem, heading, caption, drawn, n_columns, height_in)
+        plots += paged(stem, heading, caption, drawn, n_columns, height_in)
     return plots
 
 
-def _paged(
+def paged(
     name: str, title: str, caption: str, drawn: Sequence[Panel], n_columns: int, height_in: float
 ) -> Iterator[Plot]:
     stem = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:80]
-    for part in _chunks(drawn, _MAX_PANELS):
+    for part in chunks(drawn, _MAX_PANELS):
         yield Plot(stem, title, caption, part, n_columns, height_in)
 
 
-def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
+def chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]

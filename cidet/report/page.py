@@ -15,15 +15,18 @@ from cidet.files import write_text
 from cidet.report.figures import Plot
 from cidet.report.latex import as_latex
 from cidet.report.output import publish
+from cidet.report.saliency import StoredPlot
 from cidet.report.table import Table
 from cidet.spreadsheets import write_csv
+
+Picture = Plot | StoredPlot
 
 
 @dataclass(frozen=True, eq=False)
 class Section:
     title: str
     tables: Sequence[Table]  # one without blocks is written as CSV alone
-    plots: Sequence[Plot] = ()
+    plots: Sequence[Picture] = ()
     is_main: bool = False
     is_folded: bool = False
     remarks: Sequence[str] = ()
@@ -57,7 +60,7 @@ def write_page(
         publish(staged, page.parent, page.name)
 
 
-def _save_figures(plots: Sequence[Plot], folder: Path) -> dict[Plot, tuple[str, str]]:
+def _save_figures(plots: Sequence[Picture], folder: Path) -> dict[Picture, tuple[str, str]]:
     """Each figure's file name, and its PNG in base64."""
     folder.mkdir()
     images, counts = {}, Counter[str]()

@@ -76,7 +76,7 @@ def draw_bars(axes: Axes, categories: Sequence[str], series: Sequence[Bars], uni
     axes.margins(y=0.1)
     axes.set_ylim(bottom=0)
     axes.grid(axis="y")
-    _legend_above(axes, [bars.label for bars in series])
+    legend_above(axes, [bars.label for bars in series])
 
 
 def draw_det(axes: Axes, cells: Sequence[Cell]) -> None:
@@ -95,7 +95,7 @@ def draw_det(axes: Axes, cells: Sequence[Cell]) -> None:
     axes.set(xlim=limits, ylim=limits)
     axes.set(xlabel="Spoofs accepted (%)", ylabel="Bona fide rejected (%)")
     axes.grid()
-    _legend_above(axes, [legend_label(cell) for cell in cells])
+    legend_above(axes, [legend_label(cell) for cell in cells])
 
 
 def draw_matrix(axes: Axes, tested: Sequence[str], cells: Sequence[Sequence[Cell]]) -> None:
@@ -143,7 +143,7 @@ def draw_sweeps(axes: Axes, sweeps: Sequence[Sweep]) -> None:
     axes.set_ylim(0, 1.05 * max(axes.get_ylim()[1], 0.1))
     axes.grid(axis="y")
     if sweeps[0].line:
-        _legend_above(axes, [sweep.line for sweep in sweeps])
+        legend_above(axes, [sweep.line for sweep in sweeps])
 
 
 def _draw_sweep(axes: Axes, sweep: Sweep, places: Mapping[object, float], style: Style) -> None:
@@ -174,7 +174,7 @@ def _places(values: Sequence[object]) -> np.ndarray:
     return np.r_[scaled, start + 0.25 * np.arange(len(values) - len(scaled))]
 
 
-def _legend_above(axes: Axes, labels: Sequence[str]) -> None:
+def legend_above(axes: Axes, labels: Sequence[str]) -> None:
     """Between the title and the data, where it can hide neither."""
     width = sum(len(label) + 7 for label in labels)
     panel_in = axes.figure.get_figwidth() / axes.get_gridspec().ncols  # type: ignore[union-attr]

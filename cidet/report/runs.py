@@ -30,6 +30,10 @@ class Run:
     def is_training(self) -> bool:
         return self.config["command"] == "train" if self.config else self.planned is not None
 
+    @property
+    def is_explaining(self) -> bool:
+        return self.config.get("command") == "explain"
+
     def set_aside(self, state: str, message: str) -> None:
         self.state, self.message = state, message
 
@@ -46,7 +50,7 @@ def read_plan(root: Path) -> tuple[list[dict[str, Any]], list[str]]:
 
 
 def find_runs(root: Path, planned_jobs: Sequence[Mapping[str, Any]]) -> list[Run]:
-    """Every train and evaluate job, parents first. A damaged one does not hide the others."""
+    """Every train, evaluate and explain job, parents first. A damaged one hides no other."""
     planned = {root / job["folder"]: job for job in planned_jobs}
     paths = sorted({*planned, *_run_paths(root)})
     runs = (_read(Run(p.relative_to(root).as_posix(), RunFolder(p), planned.get(p))) for p in paths)
@@ -80,7 +84,7 @@ def _read(run: Run) -> Run | None:
             run.set_aside(FAILED, cut + message[-_MAX_MESSAGE_LENGTH:])
         if folder.config.exists() or folder.metrics.exists():
             config = folder.read_config()
-            if config.get("command") not in ("train", "evaluate"):
+            if config.get("command") not in ("train", "evaluate", "explain"):
                 return None
             run.config = _checked(config, folder.config)
         if folder.metrics.exists():

@@ -1,4 +1,4 @@
-"""Each detector, made small, through train, evaluate and score under every simulator."""
+"""Each detector, made small, through train, evaluate, score and explain, under every simulator."""
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,7 @@ def test_no_detector_is_left_out():
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_train_evaluate_and_score(cidet, tiny, corpus, files, tmp_path, monkeypatch, name):
+def test_train_evaluate_score_and_explain(cidet, tiny, corpus, files, tmp_path, monkeypatch, name):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     others = "test_simulators=[none,level_matched,mvc,vocoder]"
     cidet(
@@ -74,6 +74,18 @@ def test_train_evaluate_and_score(cidet, tiny, corpus, files, tmp_path, monkeypa
         assert row.score == pytest.approx(
             read_score_table(run / "scores.csv")["score"][3], abs=1e-4
         )
+
+    quick = "steps=2", "max_steps=2", "clips=1", "attacks=A01", "through_implant=false"
+    explain = "explain", "checkpoint=run/best.ckpt", *quick, "logger=none", "output_dir=maps"
+    is_differentiable = name not in ("btse", "vtr", "silence")
+    if not is_differentiable:
+        cidet(*explain, "method=gradients").refused("Use method=occlusion")
+    cidet(*explain).succeeded()
+    method = metrics_in("maps")["views"]["heard"]["method"]
+    assert method == ("gradients" if is_differentiable else "occlusion")
+    (explained,) = pd.read_csv("maps/clips.csv").itertuples()
+    scores = read_score_table(run / "scores.csv").set_index("utterance")["score"]
+    assert -explained.score == pytest.approx(scores[explained.utterance], abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["btse", "ssl", "fastaudio", "vtr"])

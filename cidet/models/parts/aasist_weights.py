@@ -1,7 +1,6 @@
 """Reads the weight files of clovaai/aasist under cidet's parameter names."""
 
 import re
-import zipfile
 from pathlib import Path
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from cidet.errors import InputError
 from cidet.models.parts.aasist_graph import PAIR_KINDS
+from cidet.models.parts.torch_files import load_plain
 
 # Applied in order to one of our names, these give the published name.
 _RENAMES = {
@@ -88,16 +88,7 @@ def _published_name(name: str) -> str:
 def _read_tensors(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
         raise InputError(f"There is no weights file at {path}.")
-    try:
-        if zipfile.is_zipfile(path):  # torch.load does not verify the archive's checksums
-            with zipfile.ZipFile(path) as archive:
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile("checksum mismatch")
-        contents = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise InputError(f"Cannot read the weights in {path}: {error}") from error
-    except Exception as error:  # a damaged pickle can raise nearly any type
-        raise InputError(f"{path} is damaged, or is not a file of PyTorch weights.") from error
+    contents = load_plain(path)
     if not isinstance(contents, dict) or not all(
         isinstance(name, str) and isinstance(value, Tensor) for name, value in contents.items()
     ):

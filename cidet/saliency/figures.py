@@ -1,0 +1,126 @@
+"""The figures of one explain job. Each title names the target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from cidet.report.figures import Panel, Plot
+from cidet.saliency import panels
+from cidet.saliency.clip_maps import FATE, HEARD, ORIGINAL, THROUGH, ClipMaps
+from cidet.saliency.summary import MeanMask, Summary
+
+_STUDY_ATTACKS = {"tts": "A09", "vc": "A17"}
+_VIEW_LABELS = {ORIGINAL: "Original", HEARD: "After the implant", THROUGH: "Through the implant"}
+_TARGET_NAMES = {"bonafide": "bona fide (the score)", "spoof": "spoof (the negated score)"}
+_PLANE_HEIGHT_IN = 2.7
+_MASKS = (
+    "Dashed lines mark 312 to 624 Hz. A frame is averaged over the clips that reach it, and fades "
+    "where fewer than half do. Error bars are standard errors over clips."
+)
+
+
+def overlay(clip: ClipMaps, titles: Mapping[str, str], centres_hz: np.ndarray) -> Plot:
+    shown = []
+    for view, title in titles.items():
+        arrays = clip.arrays[f"{view}_mel_db"], clip.arrays[f"{view}_mask"]
+        status = "" if clip.has_passed(view) else f"; LEFT OUT: {clip.views[view]['status']}"
+        shown.append(Panel(title + status, partial(panels.draw_overlay, *arrays, centres_hz)))
+    if FATE in clip.arrays:
+        fates = clip.arrays[f"{ORIGINAL}_mel_db"], clip.arrays[FATE]
+        shown.append(Panel("What the implant does", partial(panels.draw_fates, *fates, centres_hz)))
+    title = f"Most salient regions of {clip.trial['utterance']} ({clip.group}). "
+    title += f"Target: {_TARGET_NAMES[clip.trial['target']]}"
+    return Plot("overlay", title, "", shown, min(2, len(shown)), _PLANE_HEIGHT_IN + 0.3)
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    summary: Summary
+    tables: Mapping[str, pd.DataFrame]
+    titles: Mapping[str, str]  # of the views
+    top_share: float
+
+    def of_group(self, group: str) -> Plot:
+        shown = [self._mask(group, view, title) for view, title in self.titles.items()]
+        shown.append(self._bands(group, list(self.titles), "Saliency per band"))
+        if ORIGINAL in self.titles and THROUGH in self.titles:
+            shown.append(self._mask(group, "still_counts", "Still counts after the implant"))
+            shown.append(self._mask(group, "lost", "Lost, as confirmed by occlusion"))
+        title = f"Mean mask of the most salient {self.top_share:.0%}: {group}. "
+        return Plot("mean_mask", title + self._target([group]), _MASKS, shown, 2, _PLANE_HEIGHT_IN)
+
+    def overviews(self) -> list[Plot]:
+        plots = [self._figure_e1()]
+        plots += [self._implant()] if "implant" in self.tables else []
+        return plots + ([self._deletion()] if "deletion" in self.tables else [])
+
+    def _figure_e1(self) -> Plot:
+        """Two attacks: the study's, or else the first of each family."""
+        clips = self.summary.clips.drop_duplicates("group")
+        attacks = clips[clips["label"] == "spoof"] if "spoof" in set(clips["label"]) else clips
+        preferred = [
+            *attacks["group"][attacks["group"].isin(list(_STUDY_ATTACKS.values()))],
+            *attacks["group"][attacks["family"].isin(list(_STUDY_ATTACKS))],
+            *attacks["group"],
+        ]
+        ranked = attacks.set_index("group").loc[list(dict.fromkeys(preferred))]
+        groups = list(dict.fromkeys([*ranked.drop_duplicates("family").index, *ranked.index]))[:2]
+        names = {g: f"{g} ({ranked['family'][g].upper()})".removesuffix(" (-)") for g in groups}
+        views = [view for view in self.titles if view != THROUGH]
+        shown = [self._mask(g, v, f"{names[g]}: {self.titles[v]}") for g in groups for v in views]
+        shown += [self._bands(g, views, f"{names[g]}: saliency per band") for g in groups]
+        title = f"Mean masks of the most salient {self.top_share:.0%}. {self._target(groups)}"
+        return Plot("figure_e1", title, _MASKS, shown, 2, _PLANE_HEIGHT_IN)
+
+    def _implant(self) -> Plot:
+        implant = self.tables["implant"]
+        kinds = implant["family"].str.upper().replace("-", "Spoofs")
+        kinds = kinds.where(implant["group"] != "bonafide", "Bona fide")
+        shown = [
+            Panel(
+                f"{kind} (n = {rows.drop_duplicates('group')['n_clips'].sum()})",
+                partial(panels.draw_fate_shares, rows),
+            )
+            for kind, rows in implant.groupby(kinds, sort=False)
+        ]
+        title = f"What the implant does to the original's salient regions. {self._target()}"
+        caption = (
+            "A region is lost if it leaves the mask and occlusion agrees, and unconfirmed if it "
+            "leaves the mask but occlusion does not agree."
+        )
+        return Plot("through_implant", title, caption, shown, 2, _PLANE_HEIGHT_IN)
+
+    def _deletion(self) -> Plot:
+        shown = [
+            Panel(
+                f"{self.titles[str(view)]} (n = {rows['n_clips'].iloc[0]})",
+                partial(panels.draw_deletion, rows),
+            )
+            for view, rows in self.tables["deletion"].groupby("view", sort=False)
+        ]
+        caption = (
+            "Regions are set to the flat baseline, most salient first or in random order. A map "
+            "means something if its curve falls faster. Shading is one standard error over clips."
+        )
+        title = f"Deletion curves. {self._target()}"
+        return Plot("deletion", title, caption, shown, 2, _PLANE_HEIGHT_IN)
+
+    def _mask(self, group: str, view: str, title: str) -> Panel:
+        mean = self.summary.means.get((group, view), MeanMask())
+        return Panel(title, partial(panels.draw_mean_mask, mean, self.summary.centres_hz))
+
+    def _bands(self, group: str, views: list[str], title: str) -> Panel:
+        bands = self.tables.get("bands", pd.DataFrame(columns=["group", "view"]))
+        labels = {view: _VIEW_LABELS[view] for view in views}
+        return Panel(
+            title, partial(panels.draw_band_shares, bands[bands["group"] == group], labels)
+        )
+
+    def _target(self, groups: list[str] | None = None) -> str:
+        clips = self.summary.clips
+        targets = set(clips["target"][clips["group"].isin(groups or clips["group"])])
+        name = _TARGET_NAMES[targets.pop()] if len(targets) == 1 else "each clip's true class"
+        return f"Target: {name}"

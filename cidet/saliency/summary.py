@@ -1,0 +1,117 @@
+"""Means and tables over clips. Only maps that passed are counted."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cidet.saliency.checks import DELETED_SHARES, Fate
+from cidet.saliency.clip_maps import FATE, ORIGINAL, ClipMaps
+from cidet.saliency.plane import MEL_BANDS
+
+BAND_EDGES_HZ = (312, 624, 1250, 2500, 5000)  # octaves from the study's band
+FATES = {fate.name.lower(): fate for fate in Fate if fate}
+
+
+class MeanMask:
+    """Each frame is averaged over the clips that sound in it, so padding counts for nothing."""
+
+    def __init__(self) -> None:
+        self._totals = np.zeros((2, MEL_BANDS, 0))  # of masks, and of sounding cells
+        self.clip_frames: list[int] = []
+
+    def add(self, mask: np.ndarray, sounding: np.ndarray) -> None:
+        frames = mask.shape[1]
+        missing = max(0, frames - self._totals.shape[2])
+        self._totals = np.pad(self._totals, [(0, 0), (0, 0), (0, missing)])
+        self._totals[..., :frames] += [mask, sounding[:, :frames]]
+        self.clip_frames.append(frames)
+
+    @property
+    def clip_counts(self) -> np.ndarray:
+        return self._totals[1, 0].astype(int)
+
+    @property
+    def values(self) -> np.ndarray:
+        """NaN where no clip sounds."""
+        return self._totals[0] / np.where(self.clip_counts, self.clip_counts, np.nan)
+
+
+class Summary:
+    def __init__(self, clips: Iterable[ClipMaps], centres_hz: np.ndarray) -> None:
+        self.centres_hz = centres_hz
+        edges = ["0", *map(str, BAND_EDGES_HZ)]
+        self.band_names = [*map("-".join, pairwise(edges)), f"above {edges[-1]}"]
+        self._band_of_row = np.digitize(centres_hz, BAND_EDGES_HZ)
+        self.means: dict[tuple[str, str], MeanMask] = defaultdict(MeanMask)  # by group, and view
+        self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for clip in clips:
+            self._add(clip)
+        self.clips = pd.DataFrame(self._rows["clips"]).astype({"completeness_error": float})
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By file stem. Those without a row are left out."""
+        keys = {
+            "bands": ["group", "view", "band_hz", "share_of_plane"],
+            "deletion": ["view", "deleted_share"],
+            "implant": ["group", "family", "band_hz"],
+        }
+        means = {
+            name: _means(self._rows[name], by) for name, by in keys.items() if self._rows[name]
+        }
+        return {"clips": self.clips, **means}
+
+    def _add(self, clip: ClipMaps) -> None:
+        for view, figures in clip.views.items():
+            plain = {key: value for key, value in figures.items() if key != "deletion"}
+            self._rows["clips"].append({**clip.trial, "group": clip.group, "view": view, **plain})
+            if clip.has_passed(view):
+                self._add_mask(clip, view)
+            drops = figures.get("deletion", {"salient": [], "random": []})
+            self._rows["deletion"] += [
+                {"view": view, "deleted_share": share, "salient_drop": salient}
+                | {"random_drop": random, "advantage": salient - random}
+                for share, salient, random in zip(
+                    DELETED_SHARES, drops["salient"], drops["random"], strict=False
+                )
+            ]
+        if FATE in clip.arrays:
+            self._add_fates(clip)
+
+    def _add_mask(self, clip: ClipMaps, view: str) -> None:
+        mask = clip.arrays[f"{view}_mask"]
+        self.means[clip.group, view].add(mask, clip.arrays[f"{view}_sounding"])
+        shares = self._by_band(mask) / mask.sum()
+        of_plane = self._by_band(np.ones((MEL_BANDS, 1))) / MEL_BANDS
+        self._rows["bands"] += [
+            {"group": clip.group, "view": view, "band_hz": name}
+            | {"share_of_plane": even, "share_of_mask": share}
+            for name, even, share in zip(self.band_names, of_plane, shares, strict=True)
+        ]
+
+    def _add_fates(self, clip: ClipMaps) -> None:
+        """Shares are of the cells that were salient without the implant."""
+        fate, sounding = clip.arrays[FATE], clip.arrays[f"{ORIGINAL}_sounding"]
+        was_salient = np.isin(fate, [Fate.STILL_COUNTS, Fate.LOST, Fate.UNCONFIRMED]).sum()
+        shares = {}
+        for name, kind in FATES.items():
+            self.means[clip.group, name].add(fate == kind, sounding)
+            shares[name] = self._by_band(fate == kind) / max(was_salient, 1)
+        self._rows["implant"] += [
+            {"group": clip.group, "family": clip.trial["family"], "band_hz": band}
+            | {name: values[n] for name, values in shares.items()}
+            for n, band in enumerate(self.band_names)
+        ]
+
+    def _by_band(self, mask: np.ndarray) -> np.ndarray:
+        return np.bincount(self._band_of_row, mask.sum(1), len(self.band_names))
+
+
+def _means(rows: list[dict[str, Any]], keys: list[str]) -> pd.DataFrame:
+    """Each other column's mean over clips, and its standard error as `<column>_se`."""
+    groups = pd.DataFrame(rows).groupby(keys, sort=False)
+    parts = [groups.size().rename("n_clips"), groups.mean(), groups.sem().add_suffix("_se")]
+    return pd.concat(parts, axis=1).reset_index()
