@@ -1,4 +1,4 @@
-"""A study's folder, and the one SQLite file in it that holds the design and every answer."""
+"""A study's folder, and the SQLite database in it that holds the design and every answer."""
 
 import json
 import sqlite3
@@ -14,11 +14,11 @@ from cidet.study.survey.design import NO_SIMULATOR, Design
 FORMAT_VERSION = 1
 DATABASE_NAME = "study.sqlite"
 
-_BUSY_TIMEOUT_S = 30
-# The default rollback journal rather than a write-ahead log: after a commit the one file holds
-# everything, so copying it loses no answer, and no second file keeps what was erased.
+_BUSY_TIMEOUT_S = 15
+# With a write-ahead log, an answer costs one sync, and no reader holds up the participants.
 _PRAGMAS = """
-    PRAGMA synchronous = EXTRA;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
     PRAGMA secure_delete = ON;
     PRAGMA foreign_keys = ON;
     PRAGMA temp_store = MEMORY;
@@ -81,9 +81,15 @@ class Study:
         self.scrub()
 
     def scrub(self) -> None:
-        """Rewrite the file: secure_delete misses copies left in pages from which a row moved."""
+        """Rewrite the file and empty its log. secure_delete misses copies of rows that moved."""
         with self._lock:
             self._db.execute("VACUUM")
+            is_blocked, *_ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_blocked:
+            raise InputError(
+                f"Another program is reading {self.folder / DATABASE_NAME}, so erased records may "
+                "remain in its log. Close that program, then start 'cidet study serve' again."
+            )
 
     def recording(self, number: int, slot: int, group: str) -> Path:
         is_simulated = self.design.simulator_of(group) != NO_SIMULATOR

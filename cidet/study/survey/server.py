@@ -2,7 +2,9 @@
 
 import ipaddress
 import logging
+import signal
 import socket
+import sys
 
 import uvicorn
 
@@ -51,6 +53,9 @@ def serve(study: Study, host: str, port: int) -> None:
             )
         address = f"[{address}]" if ":" in address else address
         print(f"Serving {study.folder} at http://{address}:{port}/ (Ctrl+C stops it)", flush=True)
+        # uvicorn passes the signal on once it has stopped. An orderly exit closes the database,
+        # which moves the last answers from its log into the one file.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         uvicorn.Server(config).run([listener])
 
 

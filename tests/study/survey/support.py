@@ -29,6 +29,10 @@ def query(folder, sql, *values):
         return db.execute(sql, values).fetchall()
 
 
+def all_bytes(folder):
+    return b"".join(path.read_bytes() for path in folder.iterdir() if path.is_file())
+
+
 def asked_for(text):
     """The response and confidence that an attention check's text asks for, if it is one."""
     found = re.search(r"choose (\w+)[\w ]* and confidence (\d)", re.sub("</?strong>", "", text))

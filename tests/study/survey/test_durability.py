@@ -70,3 +70,12 @@ def test_acknowledged_answers_survive_kill_9_and_everyone_continues(create, serv
     for listener, own in answers_by_listener(trials).items():
         before = stored.get(listener, [])
         assert own == before + [(1, 3, "afterwards")] * (20 - len(before))
+
+
+def test_after_an_orderly_stop_the_one_file_holds_every_answer(create, serve):
+    server = serve(create())
+    Person(server).start().answer(reason="the last one")
+    server.process.terminate()
+    server.process.communicate()
+    assert server.process.returncode == 0
+    assert b"the last one" in (server.folder / "study.sqlite").read_bytes()

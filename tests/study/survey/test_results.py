@@ -3,18 +3,17 @@
 import csv
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 
+from cidet.study.survey import database
 from cidet.study.trials import included
-from tests.study.survey.support import Person, prolific_id, query
+from tests.study.survey.support import Person, all_bytes, prolific_id, query
 
 FORMAT_1 = Path(__file__).with_name("format_1")
-
-
-def all_bytes(folder):
-    return b"".join(path.read_bytes() for path in folder.iterdir() if path.is_file())
 
 
 def test_exclusions_payments_and_follow_up(create, serve, export, study_command, tmp_path):
@@ -102,6 +101,18 @@ def test_the_erased_are_gone_from_every_file(create, serve, export, study_comman
     assert query(server.folder, "SELECT n_erased FROM study") == [(5,)]
     assert people[2].open().heading == "Consent to take part"
     assert people[5].open().heading == "About you"
+
+
+def test_an_erasure_that_a_reader_blocks_says_so(study_command, serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "_BUSY_TIMEOUT_S", 0)
+    folder = shutil.copytree(FORMAT_1, tmp_path / "study")
+    with closing(sqlite3.connect(folder / "study.sqlite")) as viewer:
+        viewer.executescript("PRAGMA journal_mode = WAL; BEGIN; SELECT * FROM pages")
+        settings = f"study={folder}", f"participant={prolific_id(1)}"
+        study_command("erase", *settings, refused="Another program is reading")
+        viewer.rollback()
+        serve(folder)
+        assert prolific_id(1).encode() not in all_bytes(folder)
 
 
 def test_a_format_1_study_is_exported_and_continued(serve, export, study_command, tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cidet.study.survey.codes import parse_code, random_code, spelt
 from cidet.study.survey.forms import MAX_REASON_CHARACTERS, Number, Reason, read_form
 from cidet.study.trials import included
-from tests.study.survey.support import Person, prolific_id, query
+from tests.study.survey.support import Person, all_bytes, prolific_id, query
 
 
 def test_the_export_holds_what_was_heard_and_answered(server, export):
@@ -184,7 +184,7 @@ def test_declining_leaves_nothing(server, n_agreed):
     person = Person(server, prolific=prolific_id(5)).open()
     for _ in range(n_agreed):
         person.submit(agrees=1)
-    assert prolific_id(5).encode() not in (server.folder / "study.sqlite").read_bytes()
+    assert prolific_id(5).encode() not in all_bytes(server.folder)
     assert person.submit(agrees=0).heading == "You are not taking part"
     assert query(server.folder, "SELECT * FROM participants") == before
 
