@@ -1,10 +1,11 @@
-"""The signal-detection model on simulated answers, with a probit link. The peer is a whole run of
-Rscript that reads the same file and fits lme4's `glmer` with its default settings. It is given
-counts per listener and truth, its fastest form. Its Laplace approximation is less work than
-cidet's default quadrature, and it draws nothing.
+"""The signal-detection model on simulated answers, with a probit link. The peer is lme4's `glmer`
+with its default settings on counts per listener and truth, its fastest form. Its Laplace
+approximation is less work than cidet's default quadrature. `fit_model` stands beside that call
+alone, and the command beside a whole run of Rscript, which reads the same file but draws nothing.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from cidet.study.model import fit_model
 _GLMER = """
 trials <- read.csv(commandArgs(TRUE)[1])
 counts <- aggregate(cbind(yes = response, no = 1 - response) ~ listener + truth, trials, sum)
-lme4::glmer(cbind(yes, no) ~ truth + (truth | listener), counts, binomial("probit"))
+library(lme4)
+spent <- system.time(glmer(cbind(yes, no) ~ truth + (truth | listener), counts, binomial("probit")))
+cat(spent[["elapsed"]], file = commandArgs(TRUE)[2])
 """
 
 
@@ -35,14 +38,24 @@ def rows(bench: Bench) -> Iterator[Row]:
     for listeners in bench.size([LISTENERS, 35], [20]):
         size = f"{listeners * TRIALS_EACH:,} trials of {listeners:,} listeners"
         responses = write_responses(bench.scratch, listeners)
-        glmer = Result(remark="no program at --rscript")
-        if rscript := bench.checkouts["rscript"]:
-            glmer = bench.command(rscript, "-e", "; ".join(_GLMER.strip().splitlines()), responses)
-        beside_glmer = partial(Row, peer_name="glmer", peer=glmer, limit_s=2)
+        glmer, rscript = _glmer(bench, responses)
         for method in ("quadrature", "laplace"):
-            yield beside_glmer(
-                f"`fit_model`, {method}, {size}", bench.call(fit_step, listeners, method)
-            )
-        settings = f"responses={responses}", f"output_dir=fit-{listeners}"
+            fit = bench.call(fit_step, listeners, method)
+            yield Row(f"`fit_model`, {method}, {size}", fit, "glmer", glmer, limit_s=2)
+        settings = f"responses={responses}", f"output_dir={bench.new_folder()}"
         command = bench.command(*CIDET, "study", "fit", *settings)
-        yield beside_glmer(f"`cidet study fit`, {size}", command, without_torch=True)
+        work = f"`cidet study fit`, {size}"
+        yield Row(work, command, "Rscript", rscript, limit_s=2, without_torch=True)
+
+
+def _glmer(bench: Bench, responses: Path) -> tuple[Result, Result]:
+    """The call as R times it, and the whole run."""
+    if not (rscript := bench.checkouts["rscript"]):
+        absent = Result(remark="no program at --rscript")
+        return absent, absent
+    folder = bench.new_folder()
+    (folder / "fit.R").write_text(_GLMER)
+    whole = bench.command(rscript, folder / "fit.R", responses, folder / "seconds")
+    if whole.failed:
+        return whole, whole
+    return replace(whole, seconds=float((folder / "seconds").read_text())), whole

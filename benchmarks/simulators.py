@@ -5,6 +5,7 @@ the resampling. MVC's is the same vocoder in float64 SciPy. Neither peer has bat
 import importlib
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,10 @@ def simulator_step(name: str, clips: int, seconds: float, backward: bool = False
 
     simulator = build_simulator({"name": name}, 16000)
     waveform = torch.from_numpy(speech(clips, seconds))
+    simulate = partial(simulator, seeds=torch.arange(clips))
     if backward:
-        return lambda: simulator(waveform.detach().requires_grad_()).square().sum().backward()
-    return lambda: simulator(waveform)
+        return lambda: simulate(waveform.detach().requires_grad_()).square().sum().backward()
+    return lambda: simulate(waveform)
 
 
 def port_step(checkout: Path, seconds: float) -> Step:
@@ -68,3 +70,6 @@ def rows(bench: Bench) -> Iterator[Row]:
                 both = bench.call(simulator_step, name, clips, seconds, True, threads=1).per(clips)
                 work = f"{name.upper()} forward and backward, {label}"
                 yield Row(work, both, "its own forward", forward, 1 / (1 + _MOST_BACKWARD_COST))
+    clips, seconds = sizes[0]
+    population = bench.call(simulator_step, "population", clips, seconds, threads=1).per(clips)
+    yield Row(f"Population forward, a fitting per clip, {clips} x {seconds:g} s", population)

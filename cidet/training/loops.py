@@ -1,6 +1,7 @@
 """Passes over a split: Lightning trainers set up for cidet, scoring, and plain reading."""
 
 import signal
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ from cidet.training.recipe import Hardware
 def fitting_trainer(
     hardware: Hardware, epochs: range, training: Callback, logger: Logger | None
 ) -> Trainer:
+    # It announces that the module's hook is used beside a data module, which is the intent.
+    warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device`")
     options: dict[str, Any] = {}
     if ranks.count() > 1:
         # Buffers are copied before scoring instead; layer drop leaves parameters unused.

@@ -23,6 +23,8 @@ class LastStateGRU(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         states = at_least_float32(frames).transpose(0, 1).contiguous()
         if frames.device.type != "cpu":
+            # cuDNN refuses gradients in eval mode, and without dropout the modes compute the same.
+            self.layers.train(torch.is_grad_enabled())
             # Autocast may give cuDNN's RNNs float16, whose small gradients vanish.
             with full_precision(frames.device):
                 return self.layers(states)[0][-1]
