@@ -15,7 +15,6 @@ from cidet.transforms.kernels import (
     store_within,
     whole_lanes,
 )
-from cidet.transforms.pieces import overlapping
 
 _ENERGY_PIECE = 2**20  # samples that are held in float64 at a time
 
@@ -31,9 +30,10 @@ def without_padding(signal: Tensor, lengths: Tensor) -> Tensor:
 
 def energy(signal: Tensor) -> Tensor:
     """Sum of squares over time, in float64 so that trailing zeros do not change the rounding."""
-    pieces = overlapping(signal, _ENERGY_PIECE, 0, 0)
-    norms = [torch.linalg.vector_norm(piece, dim=1, dtype=torch.float64) for piece in pieces]
-    return torch.stack(norms).square().sum(dim=0)
+    total = signal.new_zeros(len(signal), dtype=torch.float64)
+    for piece in signal.split(_ENERGY_PIECE, dim=1):
+        total += torch.linalg.vector_norm(piece, dim=1, dtype=torch.float64).square()
+    return total
 
 
 def gain_between(energy_now: Tensor, energy_wanted: Tensor) -> Tensor:

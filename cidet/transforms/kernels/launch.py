@@ -2,11 +2,10 @@
 
 import hashlib
 import inspect
-import os
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from numba.core.codegen import get_host_cpu_features
 from torch import Tensor
 
 from cidet.transforms.kernels.lanes import LANES, lanes_from, stack_scratch
+from cidet.transforms.kernels.threads import run_together
 
 Kernel = Callable[..., None]
 
@@ -49,13 +49,7 @@ def _run_on_cpu(
     arrays = tuple(a.detach().numpy() if isinstance(a, Tensor) else a for a in arguments)
     threads = max(1, min(torch.get_num_threads(), clips * rows))
     bounds = [clips * rows * thread // threads for thread in range(threads + 1)]
-    others = [
-        _thread_pool(os.getpid()).submit(loop, bounds[n], bounds[n + 1], rows, lanes, arrays)
-        for n in range(1, threads)
-    ]
-    loop(0, bounds[1], rows, lanes, arrays)
-    for other in others:
-        other.result()
+    run_together([partial(loop, *span, rows, lanes, arrays) for span in pairwise(bounds)])
 
 
 def _run_on_cuda(
@@ -133,9 +127,3 @@ def _source_digest(kernel_file: Path) -> str:
     """Covers all of `transforms` and the kernel's own file, which may lie elsewhere."""
     sources = sorted({*Path(__file__).parents[1].rglob("*.py"), kernel_file})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
-@cache
-def _thread_pool(process_id: int) -> ThreadPoolExecutor:
-    """One pool per process: threads do not survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="cidet-kernel")
