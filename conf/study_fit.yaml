@@ -9,6 +9,7 @@ per_attack: null # true for a d per value of the column attack (or system); or a
 covariates: [] # columns that describe listeners: [age,gender]
 stimulus_effect: false # a random intercept for each stimulus
 listener_effects: both # listeners differ in both b and d; or in bias only; or none
+trial_kind: null # real_fake or same_different, where the table does not say or has both
 figure_format: png # or pdf, svg
 overwrite: false
 

@@ -21,7 +21,7 @@ interval_width: null # plan for this full width of the difference's interval, in
 n_trials: [20, 40, 80] # for each listener
 n_hearing: [equal, 100] # hearing listeners; equal is as many as implant users
 n_implant: null # give the power of so many, instead of searching
-simulations: 0 # check each design by simulating and fitting so many studies
+simulations: null # check each design on so many simulated studies; by default 500 for small designs
 seed: 0
 figure_format: png # or pdf, svg
 overwrite: false

@@ -40,14 +40,16 @@ class DetAxes:
         *,
         is_small: bool = False,
         labelled: str = "xy",
+        lowest_label: str | None = None,
     ) -> None:
         self.axes, self._lowest = axes, lowest
         shown = [percent for percent in _TICKS_PERCENT if 1.8 * lowest < percent / 100 < highest]
-        shown = [0, *shown[is_small :: 1 + is_small]]
-        ticks = self._deviate(np.array(shown) / 100)
+        shown = shown[is_small :: 1 + is_small]
+        ticks = self._deviate(np.array([0, *shown]) / 100)
+        labels = [lowest_label or f"≤{100 * lowest:.2g}", *(f"{percent:g}" for percent in shown)]
         for name, axis in {"x": axes.xaxis, "y": axes.yaxis}.items():
             if name in labelled:
-                axis.set_ticks(ticks, [f"{percent:g}" for percent in shown], fontsize=8)
+                axis.set_ticks(ticks, labels, fontsize=8)
             else:
                 axis.set_major_locator(NullLocator())
 
@@ -93,7 +95,7 @@ def det_figure(table: pd.DataFrame, title: str) -> Figure:
 
     figure = Figure(figsize=(6, 6.8), layout="constrained")
     axes = figure.subplots()
-    det = DetAxes(axes, lowest, highest)
+    det = DetAxes(axes, lowest, highest, lowest_label="0")
     for name, points, (colour, dashes) in curves:
         curve = points.tie_aware
         eer, marked = shown_eer(points.official.eer(), curve.eer())

@@ -21,7 +21,12 @@ def run(job: Job) -> None:
     if path is None:
         raise InputError("Name the trial table: cidet study fit responses=FILE.")
     check_choice("figure_format", settings["figure_format"], FIGURE_FORMATS)
-    trials, exclusions = included(read_trials(path))
+    trials = read_trials(path)
+    if settings["trial_kind"] is not None:
+        from cidet.study.analysis.responses import of_one_kind  # slow to import
+
+        trials = of_one_kind(trials, settings["trial_kind"])
+    trials, exclusions = included(trials)
     digest = file_digest(path)
     name = job.name(["fit", folder_name(path.stem), digest[:4]], ("overwrite",))
     folder = output_folder(job, name, FIT_FILES, path)

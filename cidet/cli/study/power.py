@@ -25,6 +25,7 @@ _HEADINGS = {
     "interval_width": "interval width",
     "simulated_power": "simulated power",
     "simulated_power_se": "its SE",
+    "simulated_interval_width": "simulated width",
 }
 
 
@@ -79,11 +80,7 @@ def run(job: Job) -> None:
 
 
 def _text(designs: pd.DataFrame, is_searched: bool) -> str:
-    table = designs[[name for name in _HEADINGS if name in designs]].copy()
-    if is_searched:
-        table["n_implant"] = (
-            table["n_implant"].astype(str).where(designs["reaches_goal"], "none do")
-        )
-    return table.rename(columns=_HEADINGS).to_string(
-        index=False, na_rep="-", float_format="{:.3f}".format
-    )
+    table = designs[[name for name in _HEADINGS if name in designs]].rename(columns=_HEADINGS)
+    if is_searched and not designs["reaches_goal"].all():
+        table["goal"] = designs["reaches_goal"].map({True: "reached", False: "NOT REACHED"})
+    return table.to_string(index=False, na_rep="-", float_format="{:.3f}".format)

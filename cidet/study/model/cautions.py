@@ -42,7 +42,8 @@ def laplace_error(design: Design, exact: Inference, approximate: np.ndarray) -> 
     gaps = np.nan_to_num(np.abs(values[:, 0] - values[:, 1]), posinf=0)
     in_ses = gaps / np.array([max(exact.se(row), 1e-3) for row in rows.values()])
     worst, is_gross = in_ses.argmax(), ((in_ses > 1) & (gaps > 0.25))[:n_fixed].any()
-    return LaplaceError(list(rows)[worst], *values[worst], in_ses[worst], bool(is_gross))
+    found, true = values[worst]
+    return LaplaceError(list(rows)[worst], found, true, float(in_ses[worst]), bool(is_gross))
 
 
 def cautions(fit: ModelFit, design: Design) -> Iterator[str]:
@@ -69,7 +70,7 @@ def cautions(fit: ModelFit, design: Design) -> Iterator[str]:
     if len(fit.stimuli) and (typical := fit.stimuli["n_answers"].median()) < _FEW_ANSWERS:
         yield (
             f"A typical stimulus has only {typical:g} answers. With so few, Laplace's "
-            "approximation is biased for sd_stimulus, and quadrature cannot check it."
+            "approximation makes the SDs too small, and quadrature cannot check it."
         )
 
 
@@ -88,6 +89,11 @@ def _about_estimates(fit: ModelFit) -> Iterator[str]:
             f"Separation: some class of trials always got the same answer, so there is no finite "
             f"estimate of {_listed(infinite)}. The interval gives the bound that the data support."
         )
+        if fit.attacks["estimate"].isin([np.inf, -np.inf]).any():
+            yield (
+                "A mean over attacks is infinite if one of them is, and a contrast leaves out any "
+                "attack on which both groups' are. Fit without per_attack for an overall d."
+            )
     if unknown := [name for name, value in estimates.items() if np.isnan(value)]:
         yield f"These data do not determine {_listed(unknown)}."
     failed = fit.tests["test"][fit.tests["p"].isna()].tolist()

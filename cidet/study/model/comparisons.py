@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from cidet.study.model.design import Design
-from cidet.study.model.inference import Estimate, Inference
+from cidet.study.model.inference import Estimate, Inference, boundary_p
 from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SD_STIMULUS
 from cidet.study.model.solvers import HELD_SPREADS, Constraints
 
@@ -21,7 +21,7 @@ def contrasts(design: Design, inference: Inference) -> pd.DataFrame:
     for group, versus in combinations(design.groups, 2):
         if not (shared := design.attacks_of(group, versus)):
             continue
-        wanted = [("d", "", shared), ("b", "", shared)]
+        wanted = [(each, "", _comparable(design, inference, group, versus)) for each in "db"]
         if design.attack_column and len(design.groups) <= _MAX_CONTRASTED_GROUPS:
             wanted += [("d", attack, [attack]) for attack in shared]
         for parameter, label, attacks in wanted:
@@ -31,6 +31,13 @@ def contrasts(design: Design, inference: Inference) -> pd.DataFrame:
     table = pd.DataFrame(records, columns=columns).astype({"p": float})
     families = table.groupby([table["parameter"], table["attack"] == ""])
     return table.assign(p_holm=families["p"].transform(_holm))
+
+
+def _comparable(design: Design, inference: Inference, *groups: str) -> list[str]:
+    """The attacks that all heard, less those that two always caught: those compare nothing."""
+    shared = design.attacks_of(*groups)
+    levels = {a: [inference.value(design.row("b", group, [a])) for group in groups] for a in shared}
+    return [attack for attack in shared if np.isinf(levels[attack]).sum() < 2] or shared
 
 
 def _holm(p_values: pd.Series) -> pd.Series:
@@ -43,7 +50,7 @@ def likelihood_ratio_tests(design: Design, inference: Inference) -> pd.DataFrame
     records = []
     if inference.converged:
         full = inference.constraints
-        for name, rows in _equalities(design):
+        for name, rows in _equalities(design, inference):
             if rows:
                 null = full.with_rows(np.array(rows))
                 records.append(_test(name, inference.deviance(null), full, null))
@@ -51,7 +58,7 @@ def likelihood_ratio_tests(design: Design, inference: Inference) -> pd.DataFrame
     return pd.DataFrame(records, columns=["test", "statistic", "df", "distribution", "p"])
 
 
-def _equalities(design: Design) -> Iterator[tuple[str, list[np.ndarray]]]:
+def _equalities(design: Design, inference: Inference) -> Iterator[tuple[str, list[np.ndarray]]]:
     """Each test's name, and the rows that are 0 under its null hypothesis."""
 
     def differences(rows: list[np.ndarray]) -> list[np.ndarray]:
@@ -61,8 +68,12 @@ def _equalities(design: Design) -> Iterator[tuple[str, list[np.ndarray]]]:
     by_attack = [[d[g, a] for g in design.groups if (g, a) in d] for a in design.attacks]
     by_group = [[d[g, a] for a in design.attacks_of(g)] for g in design.groups]
     yield "groups differ in d", [row for rows in by_attack for row in differences(rows)]
-    if shared := design.attacks_of(*design.groups):
-        yield "groups differ in b", differences([design.row("b", g, shared) for g in design.groups])
+    if comparable := _comparable(design, inference, *design.groups):
+        yield (
+            "groups differ in b",
+            differences([design.row("b", g, comparable) for g in design.groups]),
+        )
+    shared = design.attacks_of(*design.groups)
     yield "attacks differ in d", [row for rows in by_group for row in differences(rows)]
     interactions = [
         differences([d[second, attack] - d[first, attack] for attack in shared])
@@ -81,7 +92,7 @@ def _spread_tests(inference: Inference) -> Iterator[tuple[str, float, int, str, 
     bias_only, neither = (full.holding(HELD_SPREADS[name]) for name in ("bias", "none"))
     cost = 0.0
     if full.frees(SD_D):
-        cost = inference.deviance(bias_only)
+        cost = inference.deviance_without(SD_D)
         yield _test("listeners differ in d", cost, full, bias_only, is_boundary=True)
     if full.frees(SD_B):
         statistic = np.maximum(inference.deviance(neither) - cost, 0)
@@ -90,17 +101,20 @@ def _spread_tests(inference: Inference) -> Iterator[tuple[str, float, int, str, 
         null = full.holding({ANGLE: np.pi / 2})
         yield _test("b and d are correlated", inference.deviance(null), full, null)
     if full.frees(SD_STIMULUS):
-        null = full.holding({SD_STIMULUS: 0})
-        yield _test("stimuli differ", inference.deviance(null), full, null, is_boundary=True)
+        statistic, null = inference.deviance_without(SD_STIMULUS), inference.without(SD_STIMULUS)
+        yield _test("stimuli differ", statistic, full, null, is_boundary=True)
 
 
 def _test(
     name: str, statistic: float, full: Constraints, null: Constraints, is_boundary: bool = False
 ) -> tuple[str, float, int, str, float]:
-    """An SD of 0 is on the boundary, where half of the statistic's law loses a degree of freedom."""
-    df = full.basis.shape[1] - null.basis.shape[1]
-    if not is_boundary:
-        return name, statistic, df, f"chi2({df})", float(chdtrc(df, statistic))
-    lower = chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-3
-    p = float(lower + chdtrc(df, statistic)) / 2
-    return name, statistic, df, f"half chi2({df - 1}), half chi2({df})", p
+    df = full.n_free - null.n_free
+    if is_boundary:
+        return (
+            name,
+            statistic,
+            df,
+            f"half chi2({df - 1}), half chi2({df})",
+            boundary_p(statistic, df),
+        )
+    return name, statistic, df, f"chi2({df})", float(chdtrc(df, statistic))

@@ -11,7 +11,7 @@ _CHUNK_VALUES = 2**19
 
 
 def solve_crossed(
-    factors: list[Factor], weights: np.ndarray, sides: list[np.ndarray]
+    factors: list[Factor], weights: np.ndarray, sides: list[np.ndarray], rtol: float
 ) -> list[np.ndarray]:
     """Conjugate gradients, preconditioned by each member's own block."""
     inverses = [invert_blocks(factor.precision(weights))[0] for factor in factors]
@@ -33,7 +33,7 @@ def solve_crossed(
         LinearOperator((side.size, side.size), each, dtype=float)
         for each in (multiply, precondition)
     )
-    return split(cg(matrix, side, rtol=1e-10, atol=1e-10, M=preconditioner)[0])
+    return split(cg(matrix, side, rtol=rtol, atol=1e-12, M=preconditioner)[0])
 
 
 def invert_crossed(factors: list[Factor], weights: np.ndarray) -> Inverse:

@@ -19,7 +19,7 @@ def model_curves(design: Design, inference: Inference, link: Link) -> Iterator[t
     """Over all attacks, each weighs as much as it had trials."""
     parameters = inference.point.parameters
     sds = np.hypot(np.linalg.norm(loadings(parameters), axis=1), parameters[SD_STIMULUS])
-    by_covariates = covariate_shifts(design, parameters)
+    by_covariates = _covariate_shifts(design, parameters)
     for index, group in enumerate(design.groups):
         heard = design.attacks_of(group)
         target = inference.value(design.row("b", group) + design.row("d", group))
@@ -36,7 +36,7 @@ def model_curves(design: Design, inference: Inference, link: Link) -> Iterator[t
                 yield (group, attack, who), swept_det(link, targets, others)
 
 
-def covariate_shifts(design: Design, parameters: np.ndarray) -> np.ndarray:
+def _covariate_shifts(design: Design, parameters: np.ndarray) -> np.ndarray:
     """(listeners, 2): what their covariates add to b and to d."""
     terms = range(len(design.terms))
     slopes = [[design.slope_row(each, term) @ parameters for each in "bd"] for term in terms]

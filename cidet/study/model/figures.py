@@ -36,7 +36,7 @@ def det_figure(fit: ModelFit) -> Figure:
     figure, panels = _grid(fit, title, 2, 2, 3.9, gaps_in=(0.8, 0), below_in=1.1 + legend_in)
     sides = {"Typical listener": [TYPICAL], "Crowd": [CROWD, OBSERVED]}
     for axes, (name, kinds) in zip(panels, sides.items(), strict=True):
-        det, handles = DetAxes(axes, highest=_highest(fit, [None])), []
+        det, handles = DetAxes(axes, *_limits(fit, [None])), []
         for group, style in styles.items():
             model, *rated = curves = [fit.curves[group, None, who] for who in kinds]
             for who, curve in zip(kinds, curves, strict=True):
@@ -59,10 +59,10 @@ def attack_det_figure(fit: ModelFit) -> Figure:
     below_in = 1.0 + _LEGEND_ROW_IN * math.ceil(len(styles) / 3)
     title = f"{fit.link.capitalize()} model by {_plain(str(fit.attack_column))}"
     figure, panels = _grid(fit, title, len(attacks), n_columns, 1.9, (0.1, 0.1), below_in)
-    highest = _highest(fit, attacks)
+    limits = _limits(fit, attacks)
     for index, (axes, attack) in enumerate(zip(panels, attacks, strict=True)):
         labelled = "x" * (index + n_columns >= len(attacks)) + "y" * (index % n_columns == 0)
-        det = DetAxes(axes, highest=highest, is_small=True, labelled=labelled)
+        det = DetAxes(axes, *limits, is_small=True, labelled=labelled)
         for group, style in styles.items():
             for who in _LINES:
                 if (curve := fit.curves.get((group, attack, who))) is not None:
@@ -81,22 +81,22 @@ def listener_figure(fit: ModelFit) -> Figure:
     title = "Listeners' estimates, drawn towards their group's (large)"
     figure, (axes,) = _grid(fit, title, 1, 1, 4.6, (0, 0), 0.6, beside_in=2.4)
     for group, style in _styles(fit).items():
-        _scatter(axes, fit, group, fit.listeners["b"], style)
+        _scatter(axes, fit, group, fit.listeners["b"], "d", style)
         axes.plot(fit.b[group], fit.d[group], ms=11, mec="black", zorder=3, **style)
     axes.set(xlabel=f"Bias b (towards {WORDING[fit.trial_kind].target})", ylabel="Discrimination d")
-    _legend_beside(axes, fit)
+    _legend_beside(axes, fit, "d")
     return figure
 
 
 def covariate_figure(fit: ModelFit) -> Figure:
     """Each listener's d against each covariate."""
-    title = "Listeners' estimates, and the fitted d with any other covariates held"
+    title = "Each listener's d from their counts alone, and the fit with other covariates held"
     n_panels = len(fit.covariates_at)
     figure, panels = _grid(fit, title, n_panels, 3, 3.4, (0.7, 0.9), 0.9, beside_in=2.4)
-    slopes = fit.covariates[fit.covariates["parameter"] == "d"].groupby("covariate")["estimate"]
+    slopes = fit.covariates[fit.covariates["parameter"] == "d"].groupby("covariate")
     for axes, (name, reference) in zip(panels, fit.covariates_at.items(), strict=True):
         values = fit.listeners.get(f"{name}_value", fit.listeners[name])
-        effects = slopes.get_group(name).to_numpy()
+        effects = slopes.get_group(name)["estimate"].to_numpy()
         if is_text := isinstance(reference, str):
             texts = values.dropna().astype(str)
             kinds = [reference, *sorted(set(texts) - {reference})]
@@ -107,13 +107,16 @@ def covariate_figure(fit: ModelFit) -> Figure:
         else:
             x = np.array([values.min(), values.max()])
             effects = effects * (x - reference)
+            slope = slopes.get_group(name).iloc[0]
+            heading = f"Slope {slope.estimate:.2g} [{slope.low:.2g}, {slope.high:.2g}]"
+            axes.set_title(heading, y=1, fontsize=9)
         for group, style in _styles(fit).items():
             if values[fit.listeners["group"] == group].notna().any():
-                _scatter(axes, fit, group, values, style)
+                _scatter(axes, fit, group, values, "d_from_counts", style)
                 line = {"ls": "", "ms": 10, "mec": "black"} if is_text else {"marker": ""}
                 axes.plot(x, fit.d[group] + effects, zorder=3, **style | line)
         axes.set(xlabel=_plain(name), ylabel="Discrimination d")
-    _legend_beside(panels[min(n_panels, 3) - 1], fit)
+    _legend_beside(panels[min(n_panels, 3) - 1], fit, "d_from_counts")
     return figure
 
 
@@ -149,10 +152,11 @@ def _styles(fit: ModelFit) -> dict[str, dict[str, Any]]:
     return {group: {"color": colour, "marker": marker} for group, colour, marker in looks}
 
 
-def _highest(fit: ModelFit, attacks: list[Any]) -> float:
-    """Wide enough for every operating point."""
+def _limits(fit: ModelFit, attacks: list[Any]) -> tuple[float, float]:
+    """Wide enough for the operating points."""
     points = [c.operating_point for (_, attack, _), c in fit.curves.items() if attack in attacks]
-    return 0.85 if np.nanmax(np.array(points)) < 0.8 else 0.995
+    rates = np.array(points)
+    return 0.005 if np.nanmin(rates) > 0.005 else 0.001, 0.85 if np.nanmax(rates) < 0.8 else 0.995
 
 
 def _draw(det: DetAxes, curve: Det, who: str, style: dict[str, Any]) -> None:
@@ -160,7 +164,8 @@ def _draw(det: DetAxes, curve: Det, who: str, style: dict[str, Any]) -> None:
     if who == OBSERVED:
         rates = rates[:, ((rates > 0) & (rates < 1)).all(axis=0)]
     marker = style["marker"] if who == OBSERVED else ""
-    det.plot(*rates, clipped=False, **style | _LINES[who] | {"marker": marker})
+    line: dict[str, Any] = style | _LINES[who] | {"marker": marker}
+    det.plot(rates[0], rates[1], clipped=False, **line)
     if curve.operating_point and who == OBSERVED:
         det.plot(*curve.operating_point, color="black", marker="x", ms=5, zorder=4)
     elif curve.operating_point:
@@ -183,13 +188,15 @@ def _key(figure: Figure, fit: ModelFit, groups: list[Line2D]) -> None:
         figure.legend(handles=groups, loc="lower center", bbox_to_anchor=anchor, ncols=3, **_SMALL)
 
 
-def _scatter(axes: Axes, fit: ModelFit, group: str, x: pd.Series, style: dict[str, Any]) -> None:
+def _scatter(
+    axes: Axes, fit: ModelFit, group: str, x: pd.Series, y: str, style: dict[str, Any]
+) -> None:
     rows = fit.listeners["group"] == group
-    axes.plot(x[rows], fit.listeners["d"][rows], ls="", ms=4, alpha=0.5, mew=0, **style)
+    axes.plot(x[rows], fit.listeners[y][rows], ls="", ms=4, alpha=0.5, mew=0, **style)
 
 
-def _legend_beside(axes: Axes, fit: ModelFit) -> None:
-    n_shown = np.isfinite(fit.listeners["d"]).groupby(fit.listeners["group"]).sum()
+def _legend_beside(axes: Axes, fit: ModelFit, y: str) -> None:
+    n_shown = np.isfinite(fit.listeners[y]).groupby(fit.listeners["group"]).sum()
     handles = [
         Line2D([], [], ls="", label=f"{_plain(group)} ({n_shown[group]:,})", **style)
         for group, style in _styles(fit).items()

@@ -77,7 +77,7 @@ def fit_model(
         trial_kind=trials["trial_kind"].iloc[0] if "trial_kind" in trials else REAL_FAKE,
         simulated=is_simulated(trials),
         n_trials=len(design.trials),
-        n_parameters=inference.constraints.basis.shape[1],
+        n_parameters=inference.constraints.n_free,
         loglik=inference.point.loglik,
         converged=bool(inference.converged),
         singular=any(inference.is_on_boundary(index) for index in range(SD_B, 0)),
@@ -145,5 +145,5 @@ def _check_trials(trials: pd.DataFrame) -> None:
     if "trial_kind" in trials and trials["trial_kind"].nunique() > 1:
         raise InputError(
             "The table mixes real/fake with same/different trials, which one d cannot describe. "
-            "Fit each kind on its own."
+            "Choose one with trial_kind=real_fake or trial_kind=same_different."
         )

@@ -1,5 +1,6 @@
 """Standard errors, intervals and likelihood ratios around one maximum."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -7,7 +8,6 @@ import numpy as np
 from scipy.special import chdtrc, chdtri, stdtr, stdtrit
 
 from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SPREADS
-from cidet.study.model.maximise import Maximum
 from cidet.study.model.separation import Separation
 from cidet.study.model.solvers import Constraints, Solver
 
@@ -15,7 +15,7 @@ LEVEL = 0.95
 
 _FLAT = 1e-3  # information below this is a standard error above 30: the data say nothing
 _BOUNDARY = 5e-3  # for an SD, and for the sine of rho's angle
-_WIDEST_SD = 10.0
+_WIDEST_SD = 6.0
 _SYMMETRIC_BELOW = 0.1  # SE of log(SD) or atanh(rho) at which a profile adds nothing
 
 
@@ -48,6 +48,12 @@ class Margin(NamedTuple):
         return float(2 * stdtr(self.df, -abs(estimate) / (self.inflation * se)))
 
 
+def boundary_p(statistic: float, df: int) -> float:
+    """For an SD of 0. Half of the time the statistic's chi-square law has one df fewer."""
+    fewer = chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-3
+    return float(fewer + chdtrc(df, statistic)) / 2
+
+
 class Inference:
     def __init__(
         self, solver: Solver, constraints: Constraints, separation: Separation, margin: Margin
@@ -55,6 +61,7 @@ class Inference:
         self.solver, self.constraints = solver, constraints
         self.separation, self.margin = separation, margin
         self.point, self.converged = solver.fit(constraints)
+        self._deviances_without: dict[int, float] = {}
         assert self.point.information is not None
         basis = constraints.basis
         values, vectors = np.linalg.eigh(basis.T @ self.point.information @ basis)
@@ -77,8 +84,7 @@ class Inference:
         if not self.converged or np.isnan(value):
             return Estimate(value)
         if np.isinf(value):
-            start, inward = row @ self.point.parameters, -np.sign(value)
-            bound = self._profile(row, max(abs(start), 2) / 2, start + 100 * inward)
+            bound = self._profile(row, lambda at: max(abs(at) / 3, 0.7), -20 * np.sign(value))
             low, high = (bound, value) if value > 0 else (value, bound)
             p = chdtrc(1, self.deviance(self.constraints.with_rows(row[None])))
             return Estimate(value, np.nan, low, high, float(p))
@@ -88,9 +94,22 @@ class Inference:
 
     def deviance(self, constraints: Constraints) -> float:
         """Twice the log-likelihood that the constraints cost, or NaN if that is not to be had."""
-        maximum: Maximum = self.solver.refit(constraints, self.point)
-        deviance = 2 * (self.point.loglik - maximum.point.loglik)
-        return max(deviance, 0.0) if maximum.converged and deviance > -0.05 else np.nan
+        point, converged = self.solver.refit(constraints, self.point)
+        if not constraints.frees(ANGLE) and abs(np.cos(point.parameters[ANGLE])) > 1e-9:
+            sd_b, sd_d = point.parameters[SD_B:ANGLE]
+            if sd_b * sd_d < 0:  # rho changed its sign, so the best allowed fit has an SD of 0
+                return float(np.min([self.deviance_without(index) for index in (SD_B, SD_D)]))
+        deviance = 2 * (self.point.loglik - point.loglik)
+        return max(deviance, 0.0) if converged and deviance > -0.05 else np.nan
+
+    def without(self, index: int) -> Constraints:
+        """An SD of 0, which takes rho with it if it is the listeners'."""
+        return self.constraints.holding({index: 0} | ({ANGLE: np.pi / 2} if index < ANGLE else {}))
+
+    def deviance_without(self, index: int) -> float:
+        if index not in self._deviances_without:
+            self._deviances_without[index] = self.deviance(self.without(index))
+        return self._deviances_without[index]
 
     def is_on_boundary(self, index: int) -> bool:
         value = self.point.parameters[index]
@@ -123,8 +142,11 @@ class Inference:
         if se < _SYMMETRIC_BELOW * value:
             factor = np.exp(np.sqrt(chdtri(1, 1 - LEVEL)) * se / value)
             return Estimate(value, se, value / factor, value * factor)
-        widest = max(_WIDEST_SD, 3 * value)
-        low, high = (self._profile(row, min(2 * se, 1), limit) for limit in (0, widest))
+        widest = max(_WIDEST_SD, 2 * value)
+        step, df = _growing(value, se), self.constraints.n_free - self.without(index).n_free
+        may_be_0 = boundary_p(self.deviance_without(index), df) > 1 - LEVEL
+        low = 0.0 if may_be_0 else self._profile(row, step, 0)
+        high = self._profile(row, step, widest)
         return Estimate(value, se if value else np.nan, low, np.inf if high == widest else high)
 
     def _rho(self, are_sds_positive: bool) -> Estimate:
@@ -138,10 +160,12 @@ class Inference:
             reach = np.sqrt(chdtri(1, 1 - LEVEL)) * angle_se / sine
             low, high = np.tanh(np.arctanh(value) + np.array([-reach, reach]))
         else:
-            low, high = np.cos([self._profile(row, min(2 * angle_se, 1), to) for to in (np.pi, 0)])
+            low, high = np.cos(
+                [self._profile(row, _growing(np.arccos(value), angle_se), to) for to in (np.pi, 0)]
+            )
         return Estimate(value, angle_se * sine if sine else np.nan, low, high)
 
-    def _profile(self, row: np.ndarray, step: float, limit: float) -> float:
+    def _profile(self, row: np.ndarray, step: Callable[[float], float], limit: float) -> float:
         """Where on the way to `limit` the likelihood ratio rejects the row's value."""
         from scipy.optimize import brentq
 
@@ -157,12 +181,16 @@ class Inference:
 
         try:
             while inside != limit:
-                is_last = step >= abs(limit - inside)
-                outside = limit if is_last else inside + np.copysign(step, limit - inside)
+                is_last = step(inside) >= abs(limit - inside)
+                outside = limit if is_last else inside + np.copysign(step(inside), limit - inside)
                 if excess(outside) > 0:
                     return brentq(excess, inside, outside, xtol=2e-3)
                 inside = outside
-                step *= 1.5
         except FloatingPointError:
             return np.nan
         return limit
+
+
+def _growing(centre: float, se: float) -> Callable[[float], float]:
+    """Steps of a search that starts two standard errors out."""
+    return lambda at: max(min(2 * se, 0.7), abs(at - centre) / 2, 0.01)

@@ -31,7 +31,8 @@ class Laplace:
 
         # The determinant moves with the levels, and so with the mode: one adjoint solve covers it.
         by_weights = -weight_slopes * variances / 2
-        adjoints = solve(factors, terms.curvature, [f.gather(by_weights) for f in factors])
+        pulls = [factor.gather(by_weights) for factor in factors]
+        adjoints = solve(factors, terms.curvature, pulls, rtol=1e-9)
         by_level = terms.slope + by_weights - terms.curvature * shift(factors, adjoints)
         by_loading = [
             by_level * effects[f.member].T + terms.slope * adjoint[f.member].T - weights * spread

@@ -57,6 +57,10 @@ def loading_derivatives(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return first, second
 
 
+def widest_sd(parameters: np.ndarray) -> float:
+    return float(np.abs(parameters[[SD_B, SD_D, SD_STIMULUS]]).max())
+
+
 def canonical(parameters: np.ndarray) -> np.ndarray:
     """The same model with no negative SD and an angle from 0 to pi."""
     result = parameters.copy()

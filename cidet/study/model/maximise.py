@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cidet.study.model.likelihood import ANGLE, SD_B, Point
+from cidet.study.model.likelihood import ANGLE, SD_B, Point, widest_sd
 
-_MAX_STEPS = 150
-_RUNAWAY_SD = 100.0
 _ROUNDING = 1e-12
 
 
@@ -18,7 +16,11 @@ class Maximum(NamedTuple):
 
 
 def maximise(
-    likelihood: Callable[[np.ndarray], Point], point: Point, basis: np.ndarray, tolerance: float
+    likelihood: Callable[[np.ndarray], Point],
+    point: Point,
+    basis: np.ndarray,
+    tolerance: float,
+    max_evaluations: int = 50,
 ) -> Maximum:
     """Climb from a point that has its information, along orthonormal directions.
 
@@ -26,7 +28,9 @@ def maximise(
     """
     assert point.information is not None
     information = basis.T @ point.information @ basis
-    for _ in range(_MAX_STEPS):
+    runaway_sd = 10 + 4 * widest_sd(point.parameters)
+    n_left = max_evaluations
+    while n_left > 0 and widest_sd(point.parameters) < runaway_sd:
         values, vectors = np.linalg.eigh(information)
         sizes, directions = np.maximum(np.abs(values), 1e-9), basis @ vectors
         slopes = point.gradient @ directions
@@ -36,11 +40,15 @@ def maximise(
             return Maximum(point, True)
 
         # An SD of 0 is always stationary, even where it is a minimum, so leave valleys briskly.
-        reach = 1 + np.abs(point.parameters[SD_B:ANGLE]).max() / 2
+        reach = 1 + widest_sd(point.parameters) / 2
         lengths = np.clip(np.abs(slopes) / sizes, 0.05 * is_valley, reach)
         step = directions @ np.copysign(lengths, slopes)
-        for size in 0.4 ** np.arange(12):
+        # A jump through an SD of 0 would turn a rho that is being held into its opposite.
+        sds = point.parameters[SD_B:ANGLE]
+        step /= (-step[SD_B:ANGLE] * np.sign(sds) / (0.8 * np.abs(sds) + 0.02)).max(initial=1)
+        for size in 0.3 ** np.arange(8):
             moved = likelihood(point.parameters + size * step)
+            n_left -= 1
             gain = moved.loglik - point.loglik
             # Next to the maximum, the gradient is more exact than a difference of integrals.
             is_nearer = (moved.gradient @ directions) ** 2 @ (1 / sizes) < distance / 2
@@ -55,8 +63,6 @@ def maximise(
         else:
             information = basis.T @ moved.information @ basis
         point = moved
-        if np.abs(np.delete(point.parameters, ANGLE)[SD_B + 1 :]).max() > _RUNAWAY_SD:
-            break
     return Maximum(point, False)
 
 

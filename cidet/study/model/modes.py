@@ -58,7 +58,7 @@ class ModeFinder:
             self._effects.append(np.zeros((cells.stimulus.max() + 1, 1)))
 
     def __call__(self, parameters: np.ndarray, tolerance: float = 1e-6) -> Mode:
-        """Stops after a step below `tolerance`, which leaves an error of about its square."""
+        """Stops after a step below `tolerance`, which leaves a far smaller error."""
         cells = self.cells
         by_truth = loadings(parameters).T.take(cells.truth, axis=1)
         factors = [Factor(cells.listener, by_truth, cells.n_listeners)]
@@ -77,7 +77,7 @@ class ModeFinder:
         for _ in range(_MAX_STEPS):
             pairs = zip(factors, mode.effects, strict=True)
             gradient = [factor.gather(mode.terms.slope) - each for factor, each in pairs]
-            steps = solve(factors, mode.terms.curvature, gradient)
+            steps = solve(factors, mode.terms.curvature, gradient, rtol=1e-3)
             floor = mode.log_density - 1e-12 * (1 + abs(mode.log_density))
             for size in 0.5 ** np.arange(30):
                 moved = at([z + size * step for z, step in zip(mode.effects, steps, strict=True)])
@@ -94,12 +94,14 @@ def shift(factors: list[Factor], effects: list[np.ndarray]) -> np.ndarray:
     return np.sum([f.shift(each) for f, each in zip(factors, effects, strict=True)], axis=0)
 
 
-def solve(factors: list[Factor], weights: np.ndarray, sides: list[np.ndarray]) -> list[np.ndarray]:
+def solve(
+    factors: list[Factor], weights: np.ndarray, sides: list[np.ndarray], rtol: float
+) -> list[np.ndarray]:
     """Divide by the precision of all effects."""
     if len(factors) > 1:
         from cidet.study.model.crossed import solve_crossed
 
-        return solve_crossed(factors, weights, sides)
+        return solve_crossed(factors, weights, sides, rtol)
     return [np.einsum("mij,mj->mi", invert_blocks(factors[0].precision(weights))[0], sides[0])]
 
 

@@ -33,7 +33,7 @@ class Quadrature:
 
     def integrals(self, parameters: np.ndarray, n_nodes: int) -> Integrals:
         cells, loading = self._cells, loadings(parameters)
-        mode = self._find_mode(parameters, tolerance=0.05)  # it only places the nodes
+        mode = self._find_mode(parameters, tolerance=0.02)  # it only places the nodes
         precision = mode.factors[0].precision(mode.terms.curvature)
         level, yes, n = (
             each.reshape(cells.n_listeners, -1)

@@ -38,7 +38,8 @@ def merged(cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     which, distinct = pd.factorize(fingerprints[used])
     example = np.empty(len(distinct), int)
     example[which] = used
-    return cells.design[example], *(np.bincount(which, each[used]) for each in (cells.yes, cells.n))
+    yes, n = (np.bincount(which, each[used]) for each in (cells.yes, cells.n))
+    return cells.design[example], yes, n
 
 
 def find_separation(cells: Cells) -> Separation:

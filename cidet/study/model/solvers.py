@@ -1,12 +1,22 @@
 """Maximum likelihood by either method, for the whole model or under constraints."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from cidet.study.model.laplace import Laplace
-from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SD_STIMULUS, Cells, Point, canonical
+from cidet.study.model.likelihood import (
+    ANGLE,
+    SD_B,
+    SD_D,
+    SD_STIMULUS,
+    Cells,
+    Point,
+    canonical,
+    widest_sd,
+)
 from cidet.study.model.links import Link
 from cidet.study.model.maximise import Maximum, maximise, null_space
 from cidet.study.model.quadrature import Quadrature
@@ -19,8 +29,17 @@ HELD_SPREADS: dict[str, dict[int, float]] = {
     "none": {SD_B: 0, SD_D: 0, ANGLE: np.pi / 2},
 }
 
-_NODES = (5, 7, 11, 17, 27, 45, 75, 125)
-_EXACT, _ROUGH = 1e-9, 1e-4  # squared distances from a maximum, in standard errors
+_NODES = (5, 7, 11, 17, 27, 45, 75)
+_WIDEST_INTEGRABLE_SD = 10.0  # beyond it, listeners' answers are steps that no nodes resolve
+_MAX_BFGS_EVALUATIONS = 150
+
+
+class _Tolerance(NamedTuple):
+    distance: float  # from the maximum, in standard errors, squared
+    loglik: float  # the change on adding nodes
+
+
+_FINAL, _ROUGH = _Tolerance(1e-9, 1e-3), _Tolerance(1e-4, 0.02)
 
 
 class Constraints:
@@ -28,6 +47,7 @@ class Constraints:
 
     def __init__(self, rows: np.ndarray, values: np.ndarray) -> None:
         self._rows, self._values, self.basis = rows, values, null_space(rows)
+        self.n_free = self.basis.shape[1]
 
     @classmethod
     def none(cls, n_parameters: int) -> "Constraints":
@@ -71,7 +91,7 @@ class QuadratureSolver:
 
     def __init__(self, cells: Cells, link: Link) -> None:
         self._cells, self._link, self._likelihood = cells, link, Quadrature(cells, link)
-        self.n_nodes = self._n_refit_nodes = _NODES[0]
+        self._n_refit_nodes = _NODES[0]
 
     def fit(self, constraints: Constraints) -> Maximum:
         rows, yes, n = merged(self._cells)
@@ -79,42 +99,43 @@ class QuadratureSolver:
         pooled = np.linalg.lstsq(rows * weights[:, None], levels * weights)[0]
         scale = self._link.quantile(0.7)
         start = constraints.nearest(np.r_[1.1 * pooled, scale, scale, 2.0, 0])
-        (point, converged), logliks = self._climb(start, constraints, _NODES[0], _EXACT)
-        self.n_nodes = max(logliks)
+        (point, converged), logliks = self._climb(start, constraints, _NODES[0], _FINAL)
         self._n_refit_nodes = min(
             n_nodes for n_nodes, loglik in logliks.items() if abs(loglik - point.loglik) < 0.01
         )
         return Maximum(_canonical(point), converged)
 
     def refit(self, constraints: Constraints, near: Point) -> Maximum:
+        def is_covered(parameters: np.ndarray) -> bool:
+            """The full fit has tried these nodes. Only wider spreads can need more."""
+            return widest_sd(parameters) < 1.1 * widest_sd(near.parameters)
+
         start = constraints.start_from(near)
-        likelihood = partial(self._likelihood, n_nodes=self._n_refit_nodes)
-        maximum = maximise(likelihood, likelihood(start), constraints.basis, _ROUGH)
-        # The nodes were tried on the full fit. Only wider spreads can need more.
-        spreads = np.abs([maximum.point.parameters[SD_B:ANGLE], near.parameters[SD_B:ANGLE]])
-        if maximum.converged and spreads[0].sum() < 1.1 * spreads[1].sum():
-            return maximum
-        start = maximum.point.parameters if maximum.converged else start
-        return self._climb(start, constraints, self._n_refit_nodes, _ROUGH)[0]
+        return self._climb(start, constraints, self._n_refit_nodes, _ROUGH, is_covered)[0]
 
     def _climb(
-        self, start: np.ndarray, constraints: Constraints, fewest_nodes: int, tolerance: float
+        self,
+        start: np.ndarray,
+        constraints: Constraints,
+        fewest_nodes: int,
+        tolerance: _Tolerance,
+        is_covered: Callable[[np.ndarray], bool] = lambda _: False,
     ) -> tuple[Maximum, dict[int, float]]:
+        """Also gives the log-likelihood that each number of nodes reached."""
         logliks: dict[int, float] = {}
-        parameters, previous = start, np.inf
+        previous = np.inf
         for n_nodes in (each for each in _NODES if each >= fewest_nodes):
             likelihood = partial(self._likelihood, n_nodes=n_nodes)
-            wanted = tolerance if logliks else _ROUGH
-            point, converged = maximise(
-                likelihood, likelihood(parameters), constraints.basis, wanted
-            )
+            distance = (tolerance if logliks else _ROUGH).distance
+            point, converged = maximise(likelihood, likelihood(start), constraints.basis, distance)
             logliks[n_nodes], change = point.loglik, abs(point.loglik - previous)
-            moved = np.abs(point.parameters - parameters).max()
-            if converged and change < 0.01 and (tolerance == _ROUGH or max(change, moved) < 1e-3):
-                break
-            parameters, previous = (
-                (point.parameters, point.loglik) if converged else (start, np.inf)
-            )
+            if converged and (change < tolerance.loglik or is_covered(point.parameters)):
+                return Maximum(point, True), logliks
+            previous = point.loglik if converged else np.inf
+            if widest_sd(point.parameters) < _WIDEST_INTEGRABLE_SD:
+                start = point.parameters
+            elif n_nodes >= _NODES[2]:
+                return Maximum(point, False), logliks
         return Maximum(point, converged and change < 0.05), logliks
 
 
@@ -138,13 +159,17 @@ class LaplaceSolver:
         point = max(maxima, key=lambda maximum: (maximum.converged, maximum.point.loglik)).point
         for _ in range(3):  # until the true curvature agrees that this is the maximum
             checked = self._likelihood.with_information(point, constraints.basis)
-            point, converged = maximise(self._likelihood, checked, constraints.basis, _EXACT)
+            point, converged = maximise(
+                self._likelihood, checked, constraints.basis, _FINAL.distance
+            )
             if np.abs(point.parameters - checked.parameters).max() < 1e-3:
                 break
         return Maximum(_canonical(point._replace(information=checked.information)), converged)
 
     def refit(self, constraints: Constraints, near: Point) -> Maximum:
-        return self._climb(constraints.start_from(near), near.information, constraints, _ROUGH)
+        return self._climb(
+            constraints.start_from(near), near.information, constraints, _ROUGH.distance
+        )
 
     def _climb(
         self,
@@ -154,7 +179,9 @@ class LaplaceSolver:
         tolerance: float,
     ) -> Maximum:
         point = self._likelihood(start)._replace(information=information)
-        return maximise(self._likelihood, point, constraints.basis, tolerance)
+        return maximise(
+            self._likelihood, point, constraints.basis, tolerance, _MAX_BFGS_EVALUATIONS
+        )
 
 
 def _canonical(point: Point) -> Point:

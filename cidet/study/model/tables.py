@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cidet.study.model.curves import CROWD, OBSERVED, TYPICAL, Key, covariate_shifts
+from cidet.study.model.curves import CROWD, OBSERVED, TYPICAL, Key
 from cidet.study.model.design import Design
 from cidet.study.model.det import Det
 from cidet.study.model.inference import Estimate, Inference
@@ -85,10 +85,10 @@ def member_tables(
     effects = mode.effects[0] @ to_u_v.T
     sds = np.sqrt(np.einsum("ij,ljk,ik->li", to_u_v, covariances[0], to_u_v))
 
-    of_groups = np.array([[inference.value(design.row(p, g)) for p in "bd"] for g in design.groups])
-    b, d = (of_groups[design.group_of] + covariate_shifts(design, parameters) + effects).T
+    b, d = np.array([_expected(design, inference, each) for each in "bd"]) + effects.T
     yes, n = design.counts
     d = np.where(n.all(axis=1), d, np.nan)
+    own_levels = link.quantile(np.where(n, (yes + 0.5) / (n + 1), np.nan))  # finite at 0 and 1
     notes = {
         "no non-target trials": n[:, 0] == 0,
         "no target trials": n[:, 1] == 0,
@@ -102,10 +102,12 @@ def member_tables(
             **{"u": effects[:, 0], "v": effects[:, 1], "u_sd": sds[:, 0], "v_sd": sds[:, 1]},
             **{"n_targets": n[:, 1], "hits": yes[:, 1]},
             **{"n_nontargets": n[:, 0], "false_alarms": yes[:, 0]},
+            "d_from_counts": own_levels[:, 1] - own_levels[:, 0],
             "note": np.select(list(notes.values()), list(notes), ""),
         }
     )
-    listeners = listeners.join(design.people.drop(columns="group"), "listener", rsuffix="_value")
+    for name in design.people.columns.drop("group"):
+        listeners[f"{name}_value" if name in listeners else name] = design.people[name].to_numpy()
     if cells.stimulus is None:
         return listeners, pd.DataFrame(columns=["stimulus", "effect", "effect_sd", "n_answers"])
     stimuli = {
@@ -115,3 +117,14 @@ def member_tables(
         "n_answers": np.bincount(cells.stimulus, cells.n).astype(int),
     }
     return listeners, pd.DataFrame(stimuli)
+
+
+def _expected(design: Design, inference: Inference, parameter: str) -> np.ndarray:
+    """Each listener's b or d from their group and covariates, which may be infinite."""
+    rows = [design.row(parameter, group) for group in design.groups]
+    rows += [design.slope_row(parameter, term) for term in range(len(design.terms))]
+    weights = np.hstack([np.eye(len(design.groups))[design.group_of], design.attributes])
+    if np.isfinite(values := [inference.value(row) for row in rows]).all():
+        return weights @ values
+    distinct, which = np.unique(weights, axis=0, return_inverse=True)
+    return np.array([inference.value(row) for row in distinct @ rows])[which.ravel()]

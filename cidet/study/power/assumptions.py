@@ -51,12 +51,11 @@ def assume(
         raise InputError(f"State what to assume for {', '.join(missing)}. {source}")
     for role in ROLES:
         check_number(f"d_{role}", given[f"d_{role}"], -10, 10)
-    unbiased = {f"b_{role}": -given[f"d_{role}"] / 2 for role in ROLES}
-    values = {
-        name: (unbiased | {"rho": 0.0, "link": "probit"} | given)[name] for name in PARAMETERS
-    }
+    defaults: dict[str, Any] = {f"b_{role}": -given[f"d_{role}"] / 2 for role in ROLES}
+    defaults |= {"rho": 0.0, "link": "probit"}
+    values = {name: (defaults | given)[name] for name in PARAMETERS}
     b, d = ({role: values[f"{each}_{role}"] for role in ROLES} for each in "bd")
-    population = Population(b, d, *(values[n] for n in ("sd_b", "sd_d", "rho")), 0, values["link"])
+    population = Population(b, d, **{n: values[n] for n in ("sd_b", "sd_d", "rho", "link")})
     sources = {n: "stated" if n in stated else "fit" if n in given else "default" for n in values}
     return Assumptions(population, values, sources, cautions)
 

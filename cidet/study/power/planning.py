@@ -1,5 +1,6 @@
 """The fewest implant users who reach a goal, for each way of running a study."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,27 +19,88 @@ EQUAL = "equal"  # as many hearing listeners as implant users
 MIN_LISTENERS, MAX_LISTENERS = 3, 10_000
 
 _MAX_DESIGNS = 100
-_SHARED_SPREAD = (
-    "These are listeners who remain after exclusions, and both groups are taken to be equally "
-    "varied. If implant users vary more, state their sd_d."
-)
+_DEFAULT_SIMULATIONS = 500
+_MAX_ENLARGEMENTS = 8
 
 
 @dataclass(frozen=True)
 class Plan:
     difference: float  # hearing minus implant
     designs: pd.DataFrame  # a row for each number of trials and of hearing listeners
-    curves: pd.DataFrame  # the same against the number of implant users
+    curves: pd.DataFrame  # the same against the number of implant users, by the formula
+    cautions: list[str]
 
-    @property
-    def cautions(self) -> list[str]:
-        cautions = [_SHARED_SPREAD]
-        if (self.designs["n_implant"] == MAX_LISTENERS).any():
-            cautions.append(
-                f"Where even {MAX_LISTENERS:,} implant users fall short, the row shows what they "
-                "would give. Add hearing listeners or trials."
-            )
-        return cautions
+
+@dataclass(frozen=True)
+class _Goal:
+    power: float
+    interval_width: float | None  # if set, it counts instead
+    alpha: float
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, 1e-6, below=0.5)
+        check_number("power", self.power, above=self.alpha, below=1)
+        if self.interval_width is not None:
+            check_number("interval_width", self.interval_width, above=0)
+
+    def is_met(self, power: float, interval_width: float) -> bool:
+        if self.interval_width is None:
+            return power >= self.power
+        return interval_width <= self.interval_width
+
+
+@dataclass(frozen=True)
+class _Way:
+    """A study in which only the number of implant users is open."""
+
+    precision: Precision
+    hearing: int | str
+    goal: _Goal
+
+    def sizes(self, n_implant: int) -> tuple[int, int]:
+        return n_implant if self.hearing == EQUAL else int(self.hearing), n_implant
+
+    def by_formula(self, n_implant: int) -> dict[str, Any]:
+        sizes = self.sizes(n_implant)
+        power = self.precision.power(*sizes, self.goal.alpha)
+        width = self.precision.interval_width(*sizes, self.goal.alpha)
+        return {
+            **{"n_trials": self.precision.n_trials, "hearing": str(self.hearing)},
+            **{"n_hearing": sizes[0], "n_implant": n_implant},
+            **{"power": power, "interval_width": width},
+            "reaches_goal": self.goal.is_met(power, width),
+        }
+
+    def by_simulation(self, n_implant: int, n_studies: int, seed: int) -> dict[str, Any]:
+        """The goal is missed only by more than the simulation's own noise."""
+        found = rehearse(
+            self.precision.population,
+            *self.sizes(n_implant),
+            self.precision.n_trials,
+            n_studies=n_studies,
+            parameter=self.precision.parameter,
+            alpha=self.goal.alpha,
+            seed=seed,
+        )
+        row = self.by_formula(n_implant)
+        hopeful = found.power + 2 * found.power_se, found.interval_width * (1 - n_studies**-0.5)
+        row["reaches_goal"] &= self.goal.is_met(*hopeful)
+        return row | {f"simulated_{name}": value for name, value in found._asdict().items()}
+
+    def design(self, n_implant: int | None, simulations: int | None, seed: int) -> dict[str, Any]:
+        sizes = range(MIN_LISTENERS, MAX_LISTENERS)
+        first = bisect_left(sizes, True, key=lambda n: self.by_formula(n)["reaches_goal"])
+        size = n_implant or MIN_LISTENERS + first
+        if simulations is None:
+            simulations = _DEFAULT_SIMULATIONS * self.precision.is_rough(*self.sizes(size))
+        if not simulations or (size == MAX_LISTENERS and not n_implant):
+            return self.by_formula(size)
+        for _ in range(1 if n_implant else _MAX_ENLARGEMENTS):
+            row = self.by_simulation(size, simulations, seed)
+            if row["reaches_goal"]:
+                break
+            size = math.ceil(1.15 * size)
+        return row
 
 
 def plan_study(
@@ -51,61 +113,44 @@ def plan_study(
     interval_width: float | None = None,
     alpha: float = 0.05,
     parameter: str = "d",
-    simulations: int = 0,
+    simulations: int | None = None,
     seed: int = 0,
 ) -> Plan:
     """The goal is `interval_width` if given, else `power`. With `n_implant` there is no search.
 
-    Where no number of implant users reaches the goal, a row shows the most that they can give.
+    A design grows until its simulated studies reach the goal too. By default only those designs
+    are simulated for which the formula is rough.
     """
-    check_number("alpha", alpha, 1e-6, below=0.5)
-    check_number("power", power, above=alpha, below=1)
-    check_number("simulations", simulations, 0, 100_000, whole=True)
+    goal = _Goal(power, interval_width, alpha)
     check_number("seed", seed, 0, whole=True)
-    if interval_width is not None:
-        check_number("interval_width", interval_width, above=0)
+    if simulations is not None:
+        check_number("simulations", simulations, 0, 100_000, whole=True)
     if n_implant is not None:
         check_number("n_implant", n_implant, MIN_LISTENERS, MAX_LISTENERS, whole=True)
     for each in (each for each in n_hearing if each != EQUAL):
         check_number(f"n_hearing, unless {EQUAL},", each, MIN_LISTENERS, MAX_LISTENERS, whole=True)
     if not 0 < len(n_trials) * len(n_hearing) <= _MAX_DESIGNS:
         raise InputError(f"n_trials and n_hearing must make 1 to {_MAX_DESIGNS} combinations.")
-    precisions = {each: Precision(population, each, parameter) for each in n_trials}
-    difference = precisions[n_trials[0]].difference
+    precisions = [Precision(population, each, parameter) for each in n_trials]
+    difference = precisions[0].difference
     if abs(difference) < 1e-9 and interval_width is None and n_implant is None:
         raise InputError(
             f"The groups have the same {parameter}, so there is no difference to detect. State "
             f"{parameter}_implant, or plan for an interval_width."
         )
 
-    def outcome(trials: int, hearing: int | str, implant: int) -> dict[str, Any]:
-        sizes = implant if hearing == EQUAL else int(hearing), implant
-        found = {
-            "power": precisions[trials].power(*sizes, alpha),
-            "interval_width": precisions[trials].interval_width(*sizes, alpha),
-        }
-        is_enough = found["power"] >= power
-        if interval_width is not None:
-            is_enough = found["interval_width"] <= interval_width
-        design = {"n_trials": trials, "hearing": str(hearing), "n_hearing": sizes[0]}
-        return design | {"n_implant": implant, **found, "reaches_goal": is_enough}
-
-    def fewest(trials: int, hearing: int | str) -> int:
-        sizes = range(MIN_LISTENERS, MAX_LISTENERS)
-        first = bisect_left(sizes, True, key=lambda n: outcome(trials, hearing, n)["reaches_goal"])
-        return MIN_LISTENERS + first
-
-    ways = [(trials, hearing) for trials in precisions for hearing in dict.fromkeys(n_hearing)]
-    designs = [outcome(*way, n_implant or fewest(*way)) for way in ways]
-    feasible = [design for design in designs if design["reaches_goal"] or n_implant]
-    for design in feasible if simulations else []:
-        sizes = design["n_hearing"], design["n_implant"], design["n_trials"]
-        found = rehearse(
-            population, *sizes, n_studies=simulations, parameter=parameter, alpha=alpha, seed=seed
-        )
-        design |= {f"simulated_{name}": value for name, value in found._asdict().items()}
-
-    widest = 1.5 * max((design["n_implant"] for design in feasible), default=200)
+    ways = [_Way(precision, hearing, goal) for precision in precisions for hearing in n_hearing]
+    designs = pd.DataFrame([way.design(n_implant, simulations, seed) for way in ways])
+    is_answered = designs["reaches_goal"] | (n_implant is not None)
+    widest = 1.5 * max(designs["n_implant"][is_answered], default=200)
     shown = np.unique(np.geomspace(MIN_LISTENERS, max(widest, 20), 60).round().astype(int))
-    curves = [outcome(*way, int(implant)) for way in ways for implant in shown]
-    return Plan(difference, pd.DataFrame(designs), pd.DataFrame(curves))
+    curves = pd.DataFrame([way.by_formula(int(size)) for way in ways for size in shown])
+    cautions = {
+        "These are listeners who remain after exclusions, and both groups are taken to be equally "
+        "varied. If implant users vary more, state their sd_d.": True,
+        "Where the goal was not reached, the row shows the largest study that was tried. Add "
+        "hearing listeners or trials.": not is_answered.all(),
+        "The formula is rough for studies with few listeners or few errors. Where a simulated "
+        "figure is given, trust that.": "simulated_power" in designs,
+    }
+    return Plan(difference, designs, curves, [text for text, holds in cautions.items() if holds])

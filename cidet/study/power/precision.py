@@ -7,7 +7,7 @@ from cidet.errors import InputError
 from cidet.settings import check_choice, check_number
 from cidet.study.model import Population
 from cidet.study.model.inference import Margin
-from cidet.study.model.likelihood import Cells
+from cidet.study.model.likelihood import Cells, loadings
 from cidet.study.model.links import LINKS
 from cidet.study.model.quadrature import Integrals, Quadrature
 from cidet.study.power.assumptions import HEARING, IMPLANT, ROLES
@@ -15,6 +15,8 @@ from cidet.study.power.assumptions import HEARING, IMPLANT, ROLES
 MAX_TRIALS = 400
 
 _N_NODES = 21
+_FEW_LISTENERS, _FEW_IN_A_GROUP = 20, 5
+_FEW_ERRORS = 20  # expected of one group on one class
 # Hearing minus implant, from each group's levels on non-targets and targets, then the spreads.
 _CONTRASTS = {"b": [1, 0, -1, 0, 0, 0, 0, 0], "d": [-1, 1, 1, -1, 0, 0, 0, 0]}
 
@@ -27,12 +29,22 @@ class Precision:
         check_choice("parameter", parameter, _CONTRASTS)
         levels = [[population.b[role], population.b[role] + population.d[role]] for role in ROLES]
         parameters = np.r_[np.ravel(levels), population.spreads]
+        self.population, self.n_trials, self.parameter = population, n_trials, parameter
+        sds = np.linalg.norm(loadings(parameters), axis=1)
+        blurred = np.abs(levels) / np.hypot(1, sds / LINKS[population.link].quantile(0.84))
+        self._rare_answers = n_trials / 2 * LINKS[population.link].cdf(-blurred).min(axis=1)
         self._contrast = np.array(_CONTRASTS[parameter], float)
         self.difference = float(self._contrast @ parameters)
         self._information = {
             role: _expected_information(parameters, population.link, index, n_trials)
             for index, role in enumerate(ROLES)
         }
+
+    def is_rough(self, n_hearing: int, n_implant: int) -> bool:
+        """Whether the study is too small for large-sample theory, in listeners or in errors."""
+        n_rare = (self._rare_answers * [n_hearing, n_implant]).min()
+        is_small = n_hearing + n_implant < _FEW_LISTENERS
+        return bool(is_small or min(n_hearing, n_implant) < _FEW_IN_A_GROUP or n_rare < _FEW_ERRORS)
 
     def se(self, n_hearing: int, n_implant: int) -> float:
         total = n_hearing * self._information[HEARING] + n_implant * self._information[IMPLANT]

@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cidet.errors import InputError
+from cidet.study.model import Population, fit_model, simulate_trials
+from cidet.study.power import Precision, assume, plan_study, rehearse
+
+STATED = {"d_hearing": 1.8, "d_implant": 1.0, "sd_b": 0.4, "sd_d": 0.5, "rho": -0.5}
+CROWD = assume(**STATED).population
+
+
+@pytest.fixture(scope="module")
+def stored():
+    crowd = Population({"HP": -0.8, "CI": -0.3}, {"HP": 1.7, "CI": 1.0}, 0.5, 0.6, -0.5)
+    trials = simulate_trials(crowd, {"HP": 60, "CI": 30}, 40)
+    return fit_model(trials.drop(columns="simulated")).as_json()
+
+
+def saved(tmp_path, content):
+    (tmp_path / "fit.json").write_text(json.dumps(content))
+    return tmp_path / "fit.json"
+
+
+def test_the_formula_agrees_with_real_refits():
+    design = plan_study(CROWD, [20], [30], simulations=0).designs.iloc[0]
+    found = rehearse(CROWD, 30, design["n_implant"], 20, n_studies=200)
+    assert found.power == pytest.approx(design["power"], abs=2.5 * found.power_se)
+    assert found.interval_width == pytest.approx(design["interval_width"], rel=0.04)
+    assert 0.91 < found.coverage < 0.99 and found.n_without_estimate == 0
+
+
+def test_alike_listeners_have_the_textbook_variance_of_d():
+    alike = assume(**STATED | {"sd_b": 0, "sd_d": 0}).population
+    z = np.array([0.9, 0.5])  # both classes lie d/2 from the criterion
+    each = 2 * stats.norm.cdf(z) * stats.norm.sf(z) / stats.norm.pdf(z) ** 2 / 10
+    assert Precision(alike, 20).se(50, 20) == pytest.approx(np.sqrt(each @ [1 / 50, 1 / 20]))
+
+
+def test_many_trials_leave_the_spread_between_listeners():
+    wide = assume(d_hearing=1, d_implant=0.5, sd_b=0.2, sd_d=1.0).population
+    assert 1 < Precision(wide, 120).se(20, 20) / np.sqrt(2 / 20) < 1.05
+
+
+@pytest.mark.parametrize("goal", [{"power": 0.9}, {"interval_width": 0.6}])
+def test_the_answer_is_the_fewest_that_reach_the_goal(goal):
+    designs = plan_study(CROWD, [20, 40], ["equal", 200], **goal).designs
+    assert designs["reaches_goal"].all() and designs["n_implant"].idxmax() == 0
+    fewer = plan_study(CROWD, [20], n_implant=int(designs["n_implant"][0]) - 1, **goal).designs
+    assert not fewer["reaches_goal"][0]
+
+
+def test_too_few_hearing_listeners_cannot_be_made_up_for():
+    plan = plan_study(CROWD, [20], [5], simulations=0)
+    assert not plan.designs["reaches_goal"][0] and "not reached" in plan.cautions[-1]
+
+
+def test_a_design_grows_where_the_formula_flatters_it():
+    ceiling = assume(**STATED | {"d_hearing": 5.0, "d_implant": 2.5}).population
+    assert Precision(ceiling, 40).is_rough(30, 30) and not Precision(CROWD, 40).is_rough(30, 30)
+    checked = plan_study(ceiling, [40], ["equal"], simulations=16).designs.iloc[0]
+    unchecked = plan_study(ceiling, [40], ["equal"], simulations=0).designs.iloc[0]
+    assert checked["n_implant"] > unchecked["n_implant"] and checked["reaches_goal"]
+
+
+def test_stated_values_replace_the_fits(tmp_path, stored):
+    assumed = assume(saved(tmp_path, stored), d_implant=1.3)
+    assert assumed.population.d == {"hearing": stored["fixed"]["d"]["HP"], "implant": 1.3}
+    assert assumed.population.sd_d == stored["sd_d"]
+    assert (assumed.sources["d_implant"], assumed.sources["rho"]) == ("stated", "fit")
+    swapped = assume(tmp_path, hearing_group="CI", implant_group="HP").population
+    assert swapped.b["implant"] == stored["fixed"]["b"]["HP"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"simulated": True}, "simulated listeners"),
+        ({"converged": False}, "did not converge"),
+        ({"sd_stimulus": 0.0}, "without stimulus_effect"),
+        ({"laplace_unreliable": True}, "without method=laplace"),
+        ({"format_version": 2}, "newer cidet"),
+        ({"fixed": 3}, "damaged"),
+        ({"fixed": {"d": {"x": 1, "y": 2}}}, "hearing_group=NAME.*x, y"),
+        ({"sd_d": None}, "assume for sd_d"),
+        ({"rho": 7}, "rho must be"),
+    ],
+)
+def test_unusable_fits_are_refused(tmp_path, stored, change, message):
+    with pytest.raises(InputError, match=message):
+        assume(saved(tmp_path, stored | change))
