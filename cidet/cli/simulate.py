@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from cidet.cli.job import Job, folder_name
@@ -10,9 +11,11 @@ from cidet.cli.recordings import Recordings
 from cidet.data import read_audio, write_audio
 from cidet.errors import InputError
 from cidet.settings import check_choice, check_number
+from cidet.spreadsheets import write_csv
 from cidet.training.recipe import Hardware
 from cidet.training.seeds import carrier_seed
-from cidet.transforms import build_simulator, simulator_label
+from cidet.transforms import Population, Simulator, build_simulator, simulator_label
+from cidet.transforms.gmt.fitting import Fittings
 
 
 def run(job: Job) -> None:
@@ -28,24 +31,47 @@ def run(job: Job) -> None:
     output_dir = job.folder(folder_name(f"simulated-{label}")).path.resolve()
     recordings = Recordings(job, output_dir)
     targets = _targets(recordings, output_dir)
-    _refuse_overwriting(recordings, targets, settings["overwrite"], settings["plot"])
+    fittings_file = output_dir / "fittings.csv"
+    further = [target.with_suffix(".png") for target in targets.values()] * settings["plot"]
+    further += [fittings_file] * isinstance(simulator, Population)
+    _refuse_overwriting(recordings, [*targets.values(), *further], settings["overwrite"])
 
+    span_s = (settings["plot_start_s"], settings["plot_duration_s"]) if settings["plot"] else None
+    fittings = []
     for file in recordings:
+        own, own_label = simulator, label
+        if isinstance(simulator, Population):
+            member = simulator.member(carrier_seed(file.stem))
+            own, own_label = build_simulator(member), simulator_label(member)
+            name = targets[file].relative_to(output_dir).as_posix()
+            fittings.append({"file": name} | {key: member[key] for key in Fittings._fields})
         with recordings.attempt(file):
-            original = torch.from_numpy(read_audio(file, simulator.sample_rate))[None].to(device)
-            heard = simulator(original, seeds=[carrier_seed(file.stem)])
-            if original.any() and not heard.any():
-                raise InputError(f"{file} is too quiet for {label} to pass on any sound.")
-            write_audio(targets[file], heard[0].cpu().numpy(), simulator.sample_rate)
-            if settings["plot"]:
-                from cidet.cli.simulation_figure import save_simulation_figure
-
-                span_s = settings["plot_start_s"], settings["plot_duration_s"]
-                path, title = targets[file].with_suffix(".png"), f"{file.name} through {label}"
-                save_simulation_figure(path, title, simulator, original, heard, *span_s)
+            _simulate_file(file, targets[file], own, own_label, device, span_s)
+    if fittings:
+        write_csv(fittings_file, pd.DataFrame(fittings))
     done = len(targets) - len(recordings.failures)
     print(f"Simulated {done:,} of {len(targets):,} files through {label}.\nResults: {output_dir}")
     recordings.raise_if_any_failed()
+
+
+def _simulate_file(
+    file: Path,
+    target: Path,
+    simulator: Simulator,
+    label: str,
+    device: torch.device,
+    plot_span_s: tuple[float, float] | None,
+) -> None:
+    original = torch.from_numpy(read_audio(file, simulator.sample_rate))[None].to(device)
+    heard = simulator(original, seeds=[carrier_seed(file.stem)])
+    if original.any() and not heard.any():
+        raise InputError(f"{file} is too quiet for {label} to pass on any sound.")
+    write_audio(target, heard[0].cpu().numpy(), simulator.sample_rate)
+    if plot_span_s is not None:
+        from cidet.cli.simulation_figure import save_simulation_figure
+
+        path, title = target.with_suffix(".png"), f"{file.name} through {label}"
+        save_simulation_figure(path, title, simulator, original, heard, *plot_span_s)
 
 
 def _targets(recordings: Recordings, output_dir: Path) -> dict[Path, Path]:
@@ -62,12 +88,9 @@ def _targets(recordings: Recordings, output_dir: Path) -> dict[Path, Path]:
     return targets
 
 
-def _refuse_overwriting(
-    recordings: Recordings, targets: dict[Path, Path], overwrite: bool, plot: bool
-) -> None:
+def _refuse_overwriting(recordings: Recordings, outputs: list[Path], overwrite: bool) -> None:
     inputs = {_identity(file) for file in recordings.files if file.exists()}
-    figures = [target.with_suffix(".png") for target in targets.values()] if plot else []
-    existing = [path for path in [*targets.values(), *figures] if path.exists()]
+    existing = [path for path in outputs if path.exists()]
     if clashes := [path for path in existing if _identity(path) in inputs]:
         raise InputError(
             f"{clashes[0]} is an input and would be overwritten. Choose another output_dir."

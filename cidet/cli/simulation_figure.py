@@ -33,24 +33,24 @@ def save_simulation_figure(
     span_s = start_s, min(start_s + duration_s, original.shape[1] / rate)
     if span_s[0] >= span_s[1]:
         raise InputError(f"{path} was not drawn: the recording ends before plot_start_s.")
+    samples = _steps(span_s, rate)
     has_channels = isinstance(simulator, GMT | ChannelVocoder)
     figure = Figure((15, 4.8), layout="constrained")
     figure.suptitle(title, parse_math=False)
     first, *middle, last = figure.subplots(1, 2 + has_channels, sharex=True)
     for axes, name, signal in ((first, "Original", original), (last, "Simulated", heard)):
-        _draw_spectrogram(axes, _excerpt(signal, rate, span_s)[0], rate, span_s)
+        _draw_spectrogram(axes, signal[0, samples].cpu().numpy(), rate, span_s)
         axes.set_title(name)
     if isinstance(simulator, GMT):
-        currents_ua = simulator.electrode_currents(original)[0]
-        traces = _excerpt(currents_ua, PULSE_RATE_HZ / CYCLE_SAMPLES, span_s)
+        cycles = _steps(span_s, PULSE_RATE_HZ / CYCLE_SAMPLES)
+        traces = simulator.electrode_currents(original, cycles=cycles)[0].cpu().numpy()
         _draw_traces(middle[0], traces, [str(n + 1) for n in range(len(traces))], span_s)
         heading = f"Electrodogram (tallest pulse {traces.max(initial=0):.0f} µA)"
         middle[0].set(title=heading, ylabel="Electrode, from the apex")
     elif isinstance(simulator, ChannelVocoder):
         bands = [f"{low:.0f}-{high:.0f}" for low, high in pairwise(simulator.edges_hz)]
-        _draw_traces(
-            middle[0], _excerpt(simulator.envelopes(original)[0], rate, span_s), bands, span_s
-        )
+        traces = simulator.envelopes(original, samples=samples)[0].cpu().numpy()
+        _draw_traces(middle[0], traces, bands, span_s)
         middle[0].set(title="Channel envelopes", ylabel="Band (Hz)")
     for axes in (first, *middle, last):
         axes.set(xlabel="Time (s)", xlim=span_s)
@@ -58,8 +58,8 @@ def save_simulation_figure(
         figure.savefig(scratch, dpi=120)
 
 
-def _excerpt(signals: Tensor, rate: float, span_s: tuple[float, float]) -> np.ndarray:
-    return signals[:, int(span_s[0] * rate) : int(np.ceil(span_s[1] * rate))].cpu().numpy()
+def _steps(span_s: tuple[float, float], rate: float) -> slice:
+    return slice(int(span_s[0] * rate), int(np.ceil(span_s[1] * rate)))
 
 
 def _draw_spectrogram(
