@@ -1,0 +1,23 @@
+defaults:
+  - command
+  - trained_detector
+  - _self_
+  - override simulator: population
+
+listeners: 40
+trials_per_listener: 100 # half real and half fake, drawn for each listener; null gives each all
+dev_clips: 100 # on which each listener sets its threshold; null for all of dev
+seed: 0 # of the fittings and the draws
+group: virtual # their group in the trial table, and the start of their ids
+
+split: eval
+study: null # use the clips of this study's pool
+responses: null # or the stimuli of this trial table, which are looked up in the corpus's split
+
+hydra:
+  help:
+    header: |-
+      Let a detector answer through many implant fittings, and fit the crowd model to the answers.
+
+        cidet study simulate checkpoint=RUN/best.ckpt output_dir=OUT
+        cidet study simulate checkpoint=RUN/best.ckpt study=STUDY output_dir=OUT

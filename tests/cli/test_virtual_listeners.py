@@ -1,0 +1,160 @@
+"""`cidet study simulate`, and the population that its listeners come from."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cidet.cli import run_command
+from cidet.data import read_audio, write_audio
+from cidet.scoring import read_score_table
+from cidet.study.trials import read_trials, write_trials
+from cidet.study.virtual import FITTING, draw_rows
+from tests.signals import babble
+
+FEW = ["trials_per_listener=6", "dev_clips=4"]
+
+
+@pytest.fixture
+def simulate(cidet, trained):
+    def run(*arguments):
+        return cidet("study simulate", f"checkpoint={trained[0] / 'best.ckpt'}", *arguments)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def crowd(trained, tmp_path_factory):
+    """Eight listeners who each hear all of dev and of eval."""
+    folder = tmp_path_factory.mktemp("virtual") / "crowd"
+    settings = ["listeners=8", "trials_per_listener=null", "dev_clips=null", f"output_dir={folder}"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sys.argv", ["cidet"])
+        run_command("study simulate", [f"checkpoint={trained[0] / 'best.ckpt'}", *settings])
+    return folder
+
+
+@pytest.fixture
+def create_study(cidet, corpus, tmp_path):
+    def create(*arguments):
+        (text := tmp_path / "text.md").write_text("Words.")
+        given = [f"consent_file={text}", f"gdpr_file={text}", "pool_size=8", "trials_per_person=4"]
+        given += ["dataset=asvspoof2019", f"dataset.root={corpus}", "study=study", *arguments]
+        cidet("study create", *given).succeeded()
+        return pd.read_csv(tmp_path / "study/pool.csv")
+
+    return create
+
+
+def test_a_listener_answers_as_the_detector_evaluated_through_its_fitting(crowd, cidet, trained):
+    own = read_trials(crowd / "trials.csv").query("listener == 'virtual-003'")
+    fitting = [f"simulator.{name}={own[name].iloc[0]:g}" for name in FITTING]
+    shutil.copy(trained[0] / "best.ckpt", "best.ckpt")  # evaluating leaves results beside it
+    given = ["checkpoint=best.ckpt", "simulator=gmt", *fitting]
+    tables = {}
+    for split in ("dev", "eval"):
+        cidet("evaluate", *given, f"split={split}", f"output_dir={split}").succeeded()
+        tables[split] = read_score_table(f"{split}/scores.csv")
+    dev, tested = tables.values()
+    assert own["stimulus"].tolist() == tested["utterance"].tolist()
+    assert own["truth"].tolist() == (tested["label"] == "bonafide").tolist()
+    np.testing.assert_allclose(own["score"], tested["score"], atol=1e-6)
+
+    (threshold,) = own["threshold"].unique()
+    assert own["response"].tolist() == (tested["score"] > threshold).tolist()
+    accepted = (dev["score"] > threshold).groupby(dev["label"]).mean()
+    assert 1 - accepted["bonafide"] == accepted["spoof"]  # dev's equal-error point
+
+
+def test_everything_is_marked_as_simulated_and_fitted_against_the_fitting(crowd):
+    listeners = pd.read_csv(crowd / "listeners.csv")
+    assert len(listeners.drop_duplicates(FITTING)) == listeners["threshold"].nunique() == 8
+    for table in crowd.rglob("*.csv"):
+        assert pd.read_csv(table)["simulated"].all(), table
+    for record in (crowd / "simulation.json", crowd / "fit/fit.json"):
+        assert json.loads(record.read_text())["simulated"] is True
+    assert set(pd.read_csv(crowd / "fit/covariates.csv")["covariate"]) == set(FITTING)
+    notes = " ".join(json.loads((crowd / "simulation.json").read_text())["notes"])
+    assert "trained under gmt, not population" in notes and "share 16 clips" in notes
+
+
+def test_a_listener_depends_on_the_seed_and_not_on_how_many_there_are(simulate):
+    for name, count, seed in [("two", 2, 0), ("one", 1, 0), ("other", 2, 1)]:
+        outcome = simulate(
+            *FEW, f"listeners={count}", f"seed={seed}", f"output_dir={name}"
+        ).succeeded()
+        assert "The crowd model was not fitted" in outcome.out
+    two, one, other = (read_trials(f"{name}/trials.csv") for name in ("two", "one", "other"))
+    pd.testing.assert_frame_equal(two.head(6), one)
+    assert two.groupby("listener")["truth"].agg(["size", "sum"]).values.tolist() == [[6, 3]] * 2
+    assert not set(two["spread"]) & set(other["spread"])
+
+
+def test_the_clips_of_a_study_are_trimmed_as_its_participants_were(simulate, create_study):
+    pool = create_study("trim_silence=true")
+    simulate("listeners=1", "dev_clips=4", "study=study", "output_dir=out").succeeded()
+    assert set(read_trials("out/trials.csv")["stimulus"]) == set(pool["stimulus"])
+    assert json.loads(Path("out/simulation.json").read_text())["trim_silence"] is True
+
+
+def test_the_clips_of_a_trial_table_must_be_the_corpus_own(simulate, crowd, tmp_path):
+    people = read_trials(crowd / "trials.csv")[["listener", "group", "stimulus", "truth"]]
+    people = people.iloc[5:11].assign(response=lambda table: table["truth"])
+    write_trials(tmp_path / "people.csv", people)
+    simulate(*FEW, "listeners=1", "responses=people.csv", "output_dir=out").succeeded()
+    assert set(read_trials("out/trials.csv")["stimulus"]) == set(people["stimulus"])
+
+    simulate("responses=people.csv", "split=dev").refused("6 of 6 stimuli", "asvspoof2019 dev")
+    write_trials(tmp_path / "flipped.csv", people.assign(truth=1 - people["truth"]))
+    simulate("responses=flipped.csv").refused("contradicts their label")
+    write_trials(tmp_path / "pairs.csv", people.assign(trial_kind="same_different"))
+    simulate("responses=pairs.csv").refused("same/different")
+
+
+def test_no_clip_that_a_listener_judges_sets_its_threshold(simulate):
+    simulate("split=dev", "trials_per_listener=null").refused("leaving none for its threshold")
+    given = ["listeners=1", "split=dev", "trials_per_listener=10", "dev_clips=null"]
+    assert "Scoring 16 clips" in simulate(*given).succeeded().out  # dev has 16 in all
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["simulator=gmt"], "simulator=population"),
+        (["listeners=0"], "listeners must be"),
+        (["dev_clips=1"], "dev_clips must be"),
+        (["simulator.channels=[4,22]"], "at most 15"),
+        (["study=a", "responses=b"], "at most one"),
+        (["study=nowhere"], "is not a study"),
+    ],
+)
+def test_bad_settings_are_refused(simulate, arguments, message):
+    simulate(*arguments).refused(message)
+
+
+def test_results_are_never_overwritten(simulate, crowd):
+    simulate(f"output_dir={crowd}").refused("trials.csv would be overwritten")
+
+
+@given(st.lists(st.sampled_from(["bonafide", "spoof"]), max_size=30), st.integers(2, 40))
+def test_draws_are_as_balanced_as_the_clips_allow(labels, count):
+    trials = pd.DataFrame({"label": labels}, index=3 * np.arange(len(labels)), dtype=object)
+    rows = draw_rows(trials, count, np.random.default_rng(0))
+    drawn = trials.loc[rows, "label"].tolist()
+    assert len(set(rows)) == len(rows)
+    assert drawn.count("bonafide") == min(count // 2, labels.count("bonafide"))
+    assert drawn.count("spoof") == min(-(-count // 2), labels.count("spoof"))
+
+
+def test_a_file_simulated_through_the_population_names_its_fitting(cidet, tmp_path):
+    write_audio(tmp_path / "in/a.wav", babble(8000).numpy(), 16000)
+    cidet("simulate", "simulator=population", "audio=in", "output_dir=drawn").succeeded()
+    (row,) = pd.read_csv("drawn/fittings.csv").to_dict("records")
+    fitting = [f"simulator.{name}={row[name]}" for name in FITTING]
+    cidet("simulate", "simulator=gmt", *fitting, "audio=in", "output_dir=fixed").succeeded()
+    assert np.array_equal(read_audio(f"drawn/{row['file']}"), read_audio("fixed/a.wav"))
