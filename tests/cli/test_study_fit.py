@@ -13,7 +13,7 @@ CROWD = Population({"HP": -0.8, "=CI": -0.3}, {"HP": 1.7, "=CI": 1.0}, 0.5, 0.6,
 
 @pytest.fixture
 def trials():
-    return simulate_trials(CROWD, {"HP": 30, "=CI": 20}, 40, attacks={"A": 0.5, "B": -0.5})
+    return simulate_trials(CROWD, {"HP": 30, "=CI": 20}, 60, attacks={"A": 0.5, "B": -0.5})
 
 
 def test_people_are_fitted_and_then_plan_a_study(cidet, tmp_path, trials):

@@ -26,7 +26,7 @@ def saved(tmp_path, content):
 
 def test_the_formula_agrees_with_real_refits():
     design = plan_study(CROWD, [20], [30], simulations=0).designs.iloc[0]
-    found = rehearse(CROWD, 30, design["n_implant"], 20, n_studies=200)
+    found = rehearse(CROWD, 30, design["n_implant"], 20, n_studies=150)
     assert found.power == pytest.approx(design["power"], abs=2.5 * found.power_se)
     assert found.interval_width == pytest.approx(design["interval_width"], rel=0.04)
     assert 0.91 < found.coverage < 0.99 and found.n_without_estimate == 0

@@ -58,7 +58,7 @@ def attack_det_figure(fit: ModelFit) -> Figure:
     n_columns = max(4, math.ceil(math.sqrt(1.5 * len(attacks))))
     below_in = 1.0 + _LEGEND_ROW_IN * math.ceil(len(styles) / 3)
     title = f"{fit.link.capitalize()} model by {_plain(str(fit.attack_column))}"
-    figure, panels = _grid(fit, title, len(attacks), n_columns, 1.9, (0.1, 0.1), below_in)
+    figure, panels = _grid(fit, title, len(attacks), n_columns, 1.9, (0.22, 0.12), below_in)
     limits = _limits(fit, attacks)
     for index, (axes, attack) in enumerate(zip(panels, attacks, strict=True)):
         labelled = "x" * (index + n_columns >= len(attacks)) + "y" * (index % n_columns == 0)
@@ -143,7 +143,10 @@ def _grid(
     for row, column in (divmod(index, n_columns) for index in range(n_panels)):
         box_in = 0.8 + column * across_in, top_in - row * down_in - side_in, side_in, side_in
         panels.append(figure.add_axes(tuple(box_in / size_in)))
-    figure.suptitle("\n".join([title, "; ".join(marks(fit))]), y=1 - 0.08 / size_in[1], fontsize=11)
+    notes = marks(fit) + ["d is not finite for some groups"] * (
+        not np.isfinite([*fit.d.values()]).all()
+    )
+    figure.suptitle("\n".join([title, "; ".join(notes)]), y=1 - 0.08 / size_in[1], fontsize=11)
     return figure, panels
 
 

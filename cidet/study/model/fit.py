@@ -13,7 +13,7 @@ from cidet.study.model.comparisons import contrasts, likelihood_ratio_tests
 from cidet.study.model.curves import model_curves, observed_curves, usable_ratings
 from cidet.study.model.design import Design, attack_column_of
 from cidet.study.model.inference import Inference, Margin
-from cidet.study.model.likelihood import SD_B, SD_STIMULUS, SPREADS
+from cidet.study.model.likelihood import SD_STIMULUS, SPREADS
 from cidet.study.model.links import LINKS, Link
 from cidet.study.model.result import ModelFit
 from cidet.study.model.separation import find_separation
@@ -80,9 +80,10 @@ def fit_model(
         n_parameters=inference.constraints.n_free,
         loglik=inference.point.loglik,
         converged=bool(inference.converged),
-        singular=any(inference.is_on_boundary(index) for index in range(SD_B, 0)),
+        singular=inference.is_singular,
         laplace_unreliable=bool(warnings),
         warnings=warnings,
+        left_out=design.left_out,
         curves=curves,
         groups=tables.group_table(design, inference),
         spreads=tables.spread_table(inference),

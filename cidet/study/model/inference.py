@@ -111,7 +111,12 @@ class Inference:
             self._deviances_without[index] = self.deviance(self.without(index))
         return self._deviances_without[index]
 
-    def is_on_boundary(self, index: int) -> bool:
+    @property
+    def is_singular(self) -> bool:
+        on_boundary = filter(self._is_on_boundary, range(SD_B, 0))
+        return any(not np.isnan(self.spread(index)) for index in on_boundary)
+
+    def _is_on_boundary(self, index: int) -> bool:
         value = self.point.parameters[index]
         return self.constraints.frees(index) and (
             (np.sin(value) if index == ANGLE else value) < _BOUNDARY
@@ -122,7 +127,7 @@ class Inference:
         if np.isnan(value) or (index == ANGLE and not self.spread(SD_B) * self.spread(SD_D) > 0):
             return np.nan
         value = float(np.cos(value)) if index == ANGLE else value
-        return float(round(value)) if self.is_on_boundary(index) else value
+        return float(round(value)) if self._is_on_boundary(index) else value
 
     def spreads(self) -> dict[str, Estimate]:
         """Intervals follow the likelihood's profile wherever that can be lopsided."""

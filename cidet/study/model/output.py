@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cidet.errors import InputError
 from cidet.files import atomic_path, check_file, write_text
 from cidet.spreadsheets import write_csv
@@ -26,9 +28,10 @@ def save_fit(fit: ModelFit, folder: Path, figure_format: str = "png", **further:
     """Replace any earlier fit's files. fit.json comes last, and also takes `further`."""
     from cidet.study.model import figures
 
+    has_own_estimates = fit.listener_effects != "none" and np.isfinite(fit.listeners["d"]).any()
     drawn = [
         figures.det_figure(fit),
-        figures.listener_figure(fit) if fit.listener_effects != "none" else None,
+        figures.listener_figure(fit) if has_own_estimates else None,
         figures.attack_det_figure(fit) if fit.attack_column else None,
         figures.covariate_figure(fit) if fit.covariates_at else None,
     ]

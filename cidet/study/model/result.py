@@ -46,6 +46,7 @@ class ModelFit:
     singular: bool
     laplace_unreliable: bool
     warnings: list[str]
+    left_out: dict[str, list[str]]  # by covariate, the listeners who lack it
     curves: dict[Key, Det]
     groups: pd.DataFrame
     spreads: pd.DataFrame
@@ -90,7 +91,7 @@ class ModelFit:
         """The content of fit.json, in which what is not finite is null."""
         described = ["simulated", "trial_kind", "link", "method", "listener_effects"]
         described += ["attack_column", "covariates_at", "n_trials"]
-        judged = ["converged", "singular", "laplace_unreliable", "warnings"]
+        judged = ["converged", "singular", "laplace_unreliable", "warnings", "left_out"]
         listed = ["spreads", "rates", "contrasts", "tests", "attacks", "covariates"]
         return plain(
             {

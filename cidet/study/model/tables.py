@@ -7,7 +7,7 @@ from cidet.study.model.curves import CROWD, OBSERVED, TYPICAL, Key
 from cidet.study.model.design import Design
 from cidet.study.model.det import Det
 from cidet.study.model.inference import Estimate, Inference
-from cidet.study.model.likelihood import SD_STIMULUS, Cells, loadings
+from cidet.study.model.likelihood import SD_B, SD_D, SD_STIMULUS, Cells, loadings
 from cidet.study.model.links import Link
 from cidet.study.model.modes import ModeFinder, invert
 
@@ -86,6 +86,8 @@ def member_tables(
     sds = np.sqrt(np.einsum("ij,ljk,ik->li", to_u_v, covariances[0], to_u_v))
 
     b, d = np.array([_expected(design, inference, each) for each in "bd"]) + effects.T
+    is_unknown = np.isnan([inference.spread(SD_B), inference.spread(SD_D)])
+    effects[:, is_unknown] = sds[:, is_unknown] = np.nan
     yes, n = design.counts
     d = np.where(n.all(axis=1), d, np.nan)
     own_levels = link.quantile(np.where(n, (yes + 0.5) / (n + 1), np.nan))  # finite at 0 and 1

@@ -22,7 +22,7 @@ from cidet.study.model import (
 @pytest.fixture(scope="module")
 def trials():
     crowd = Population({"g": -0.9}, {"g": 1.6}, 0.7, 0.8, -0.3)
-    return simulate_trials(crowd, {"g": 300}, 60, attacks={"easy": 0.7, "$hard_{$": -0.7})
+    return simulate_trials(crowd, {"g": 200}, 80, attacks={"easy": 0.7, "$hard_{$": -0.7})
 
 
 def target_sd(fit):

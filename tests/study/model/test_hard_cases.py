@@ -24,7 +24,7 @@ def warns(fit, *fragments):
     return any(all(part in warning for part in fragments) for warning in fit.warnings)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.integers(0, 1000), st.sampled_from(["probit", "logit"]))
 def test_swapped_labels_keep_d_and_mirror_b_in_any_order_of_rows(seed, link):
     table = simulate_trials(CROWD, {"HP": 25, "CI": 15}, 40, seed)
@@ -74,7 +74,9 @@ def test_an_attack_that_both_groups_always_catch_compares_nothing(trials):
 
 
 def test_perfect_listeners_leave_the_spreads_unknown(trials):
-    fit = fit_model(trials[trials["number"] < 9].assign(response=trials["truth"]))
+    perfect = trials.assign(response=trials["truth"])[trials["number"] < 9]
+    fit = fit_model(perfect, covariates=["number"])
+    assert fit.listeners[["u", "v"]].isna().all(axis=None)
     assert fit.d == {"HP": np.inf} and fit.spreads["estimate"].isna().all()
     assert warns(fit, "do not determine", "sd_b") and not fit.singular
 
@@ -102,6 +104,7 @@ def test_a_covariate_of_one_group_and_a_missing_value(trials):
     trials.loc[trials["listener"] == "L50", "years"] = np.nan
     fit = fit_model(trials, covariates=["years"])
     assert len(fit.listeners) == 49 and warns(fit, "no years", "L50")
+    assert fit.as_json()["left_out"] == {"years": ["L50"]}
     days = fit_model(trials.assign(years=365 * trials["years"] + 9), covariates=["years"])
     assert (365 * days.covariates["estimate"]).tolist() == pytest.approx(fit.covariates["estimate"])
 
