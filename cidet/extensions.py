@@ -24,8 +24,8 @@ def user_class(group: str, name: object, base: type, built_in: Iterable[str]) ->
     if not isinstance(name, str) or name not in offered:
         known = [*built_in, *offered]
         raise InputError(
-            f"Unknown {group} {name!r}.{did_you_mean(name, known)} "
-            f"Choose from: {', '.join(known)}. For one of your own, add --config-dir DIR, "
+            f"The {group} must be one of {', '.join(known)}; not {name!r}."
+            f"{did_you_mean(name, known)}\nFor one of your own, add --config-dir DIR, "
             f"where DIR/{group}/ holds its .py and .yaml files under one name."
         )
     kind = getattr(_import(offered[name]), group.upper(), None)

@@ -19,7 +19,7 @@ def config_loader() -> ConfigLoader:
     setbase(HYDRA_VERSION)
     search_path = create_config_search_path(str(CONFIG_FOLDER))
     for folder in user_folders():
-        search_path.append("user", f"file://{folder}")
+        search_path.prepend("user", f"file://{folder}", anchor="schema")
     return ConfigLoaderImpl(search_path)
 
 

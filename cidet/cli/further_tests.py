@@ -11,7 +11,7 @@ from cidet.cli.scorer import Scorer
 from cidet.cli.stamps import Receipt
 from cidet.cli.subject import Subject
 from cidet.cli.trials import Selected
-from cidet.errors import InputError
+from cidet.data.corpora import holds_eval_audio
 from cidet.run_folder import RunFolder
 from cidet.scoring.breakdown import spelt_eer
 from cidet.training import ranks
@@ -23,12 +23,6 @@ from cidet.transforms import build_simulator, simulator_label
 log = logging.getLogger(__name__)
 
 _RECEIPT = "eval/.further_tests.json"
-_FOLDER_OF_CORPUS = {
-    "asvspoof2021_la": "ASVspoof2021_LA_eval*",
-    "asvspoof2021_df": "ASVspoof2021_DF_eval*",
-    "asvspoof5": "flac_E_eval",
-    "in_the_wild": "release_in_the_wild",
-}
 
 
 @dataclass(frozen=True)
@@ -98,10 +92,8 @@ def _root_of(name: str, given: object, training_root: str | None) -> Path | None
         return None
     if given != "auto":
         return Path(str(given)).expanduser().resolve()
-    if name not in _FOLDER_OF_CORPUS:
-        raise InputError(f"{name} cannot be found by itself. Give its root in test_datasets.")
     nearby = [] if training_root is None else [Path(training_root), Path(training_root).parent]
-    root = next((place for place in nearby if any(place.glob(_FOLDER_OF_CORPUS[name]))), None)
+    root = next((place for place in nearby if holds_eval_audio(name, place)), None)
     if root is None:
         log.info("%s is not beside the training corpus, so it is not scored.", name)
     return root

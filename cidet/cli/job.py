@@ -114,6 +114,8 @@ def _refuse_stray_settings(command: str, settings: dict[str, Any]) -> None:
             f"A config file sets {stray[0]}, which is no setting.{did_you_mean(stray[0], known)}\n"
             + advice
         )
+    if settings.get("experiment"):
+        raise InputError(f"The experiment's config file would have no effect.\n{advice}")
     for group in ("dataset", "simulator", "augment", "detector"):
         if "name" not in settings.get(group, {"name"}):
             raise InputError(f"The {group}'s config file sets no {group}.name.\n{advice}")

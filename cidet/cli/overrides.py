@@ -18,6 +18,9 @@ _KEY_AND_VALUE = re.compile(r"\+{0,2}\w[\w./]*=.*", re.DOTALL)
 # Detectors, simulators and the trainer check keys added with +. Nothing would read these.
 _CLOSED = re.compile(r"((dataset|logger|sample)\.)?\w+")
 
+# Taken as typed: Hydra would read the id 5e12 as a number, and a comma as a sweep.
+_TEXT = ("title", "participant", "completion_code", "screened_out_code")
+
 
 class Overrides:
     """Checked against one command's config."""
@@ -55,8 +58,8 @@ class Overrides:
         parser = OverridesParser.create(self._loader)
         name = key.lstrip("+")
         is_path = is_path_setting(name) or name.startswith("test_datasets.")
-        if is_path and value != "null" and value[0] not in "'\"":
-            value = _quoted_paths(value, name, is_multirun)
+        if (is_path or name in _TEXT) and value != "null" and value[0] not in "'\"":
+            value = _quoted_paths(value, name, is_multirun) if is_path else quoted(value)
         for spelling in (value, quoted(value)):  # such as a title with brackets in it
             try:
                 return parser.parse_overrides([f"{key}={spelling}"])[0]

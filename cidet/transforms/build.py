@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cidet.extensions import user_class
 from cidet.settings import construct, label
 from cidet.transforms.clean import Clean
 from cidet.transforms.gmt import GMT
@@ -21,9 +22,16 @@ _SIMULATORS = {
 
 def build_simulator(settings: Mapping[str, Any], sample_rate: int = 16000) -> Simulator:
     """From plain values: a `name`, and that simulator's constructor arguments."""
-    return construct("simulator", _SIMULATORS, settings, sample_rate=sample_rate)
+    return construct("simulator", _kinds(settings), settings, sample_rate=sample_rate)
 
 
 def simulator_label(settings: Mapping[str, Any]) -> str:
     """Equal labels mean equal sound."""
-    return label("simulator", _SIMULATORS, settings)
+    return label("simulator", _kinds(settings), settings, fixed=["sample_rate"])
+
+
+def _kinds(settings: Mapping[str, Any]) -> Mapping[str, type]:
+    name = str(settings.get("name"))
+    if name in _SIMULATORS:
+        return _SIMULATORS
+    return {name: user_class("simulator", name, Simulator, _SIMULATORS)}

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,11 +46,23 @@ def corpus(tmp_path_factory):
     return root.parent
 
 
+@pytest.fixture(scope="session")
+def user_folder(tmp_path_factory):
+    """The files that docs/extending.md shows, under an awkward path."""
+    root = tmp_path_factory.mktemp("user") / "it's mine, (é)"
+    page = (ROOT / "docs/extending.md").read_text()
+    for name, content in re.findall(r"^`(my_cidet/\S+)`:\n\n```\w+\n(.*?)```", page, re.M | re.S):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content)
+    return root / "my_cidet"
+
+
 @pytest.fixture
 def cidet(tmp_path, monkeypatch, capsys):
     """Run a command in this process, from an empty folder, without W&B."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", sys.argv)
+    monkeypatch.delenv("CIDET_CONFIG_DIR", raising=False)
 
     def run(command, *arguments):
         try:

@@ -52,12 +52,14 @@ def test_a_sweep_runs_as_an_array_and_names_its_failed_job(slurm, tiny, tmp_path
     ids=["pre-empted, one task starts both ranks", "timed out, a task each as across nodes"],
 )
 def test_a_two_rank_job_is_requeued_and_ends_with_the_same_scores(
-    slurm, cidet, tiny, tmp_path, tasks, timeout_min
+    slurm, cidet, tiny, user_folder, tmp_path, tasks, timeout_min
 ):
     arguments = *tiny, "trainer.devices=2", "trainer.max_epochs=25", "trainer.checkpoint_minutes=0"
+    arguments += "simulator=telephone", f"--config-dir={user_folder}"
     layout = f"hydra.launcher.tasks_per_node={tasks}", f"hydra.launcher.cpus_per_task={2 // tasks}"
     limit = f"hydra.launcher.timeout_min={timeout_min}"
-    process = submit(slurm, tmp_path, *arguments, *layout, limit, "output_dir=run")
+    wiped = "hydra.launcher.setup=['unset CIDET_CONFIG_DIR']"  # some clusters export nothing
+    process = submit(slurm, tmp_path, *arguments, *layout, limit, wiped, "output_dir=run")
     wait_for(lambda: (tmp_path / "run/best.ckpt").exists() or process.poll() is not None)
     job = ask(slurm, "squeue", "-h", "-o", "%i")
     ask(slurm, "scancel", "--signal=USR2", job)  # what Slurm sends before a time-out or pre-emption

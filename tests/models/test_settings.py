@@ -24,7 +24,7 @@ def test_default_crops_are_the_published_ones():
 )
 def test_only_detector_modules_are_architectures(architecture):
     modules = set(sys.modules)
-    with pytest.raises(InputError, match="Choose from: aasist, air"):
+    with pytest.raises(InputError, match="must be one of aasist, air"):
         build_detector({"architecture": architecture})
     assert set(sys.modules) == modules
 
