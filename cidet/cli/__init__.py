@@ -1,5 +1,7 @@
 """The `cidet` command. Nothing heavy is imported until a job starts."""
 
+import atexit
+import gc
 import re
 import sys
 
@@ -36,6 +38,9 @@ def main() -> None:
     if command == "study":
         verb, *arguments = arguments or ["--help"]
         command = f"study {verb}"
+        # These are short, and the collector would spend a fifth of that on scanning libraries.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if command in COMMANDS:
         run_command(command, arguments)
     elif command in ("--version", "-V", "version"):
