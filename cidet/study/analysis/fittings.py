@@ -54,8 +54,8 @@ def fitting_section(
         for draw in draws
     ]
     caption = (
-        "One dot for each virtual listener. Each d is the model's estimate, which shrinks towards "
-        "the fit; lines hold the other settings at their means. Accuracy is as counted."
+        "One dot for each virtual listener. Its d and accuracy come from its own counts alone. "
+        "The lines of d are the model's, with the other settings at their means."
     )
     plots = paged("fitting", "Simulated listeners against their fitting", caption, panels, 2, 2.3)
     remark = (
@@ -105,9 +105,9 @@ def _draw_discrimination(fit: ModelFit, groups: Sequence[Group], name: str, axes
     slope = fit.covariates.set_index(["covariate", "parameter"]).loc[(name, "d"), "estimate"]
     for group in (each for each in groups if each.name in fit.d):
         own = fit.listeners[fit.listeners["group"] == group.name]
-        charts.draw_scatter(
-            axes, own[name].to_numpy(), own["d"].to_numpy(), group.label, group.style
-        )
+        # The model's own estimates shrink onto its line, and would make any slope look tight.
+        counted = own["d_from_counts"].to_numpy()
+        charts.draw_scatter(axes, own[name].to_numpy(), counted, group.label, group.style)
         ends = np.array([own[name].min(), own[name].max()], float)
         line = fit.d[group.name] + slope * (ends - float(fit.covariates_at[name]))
         axes.plot(ends, line, group.style.dashes, color=group.style.colour)
