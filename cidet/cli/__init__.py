@@ -56,13 +56,16 @@ def main() -> None:
 def run_command(command: str, arguments: list[str] | None = None) -> None:
     from cidet.cli.hydra_entry import launch
 
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if command == "data":  # its verb is a setting like any other
-        arguments = [
-            f"action={each}" if each.isalpha() and closest(each, _DATA_VERBS) else each
-            for each in arguments
-        ]
-    launch(command, arguments)
+    launch(command, with_verb_as_setting(command, sys.argv[1:] if arguments is None else arguments))
+
+
+def with_verb_as_setting(command: str, arguments: list[str]) -> list[str]:
+    return [
+        f"action={each}"
+        if command == "data" and each.isalpha() and closest(each, _DATA_VERBS)
+        else each
+        for each in arguments
+    ]
 
 
 def _hint(typed: str) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from cidet.cli.command_line import CommandLine
@@ -24,10 +23,11 @@ from cidet.config_folder import CONFIG_FOLDER, user_folders, using_folders
 from cidet.errors import InputError
 
 _CPUS_PER_GPU = 8
+_failures: list[str] = []  # of this command's jobs, where they run in this process
 
 
 class _JobFailedError(Exception):
-    """Holds the cause if the job ran elsewhere, where only its own log has shown it."""
+    """Brings back the cause from a job that ran elsewhere, where only its own log has shown it."""
 
 
 def launch(command: str, arguments: list[str]) -> None:
@@ -75,6 +75,7 @@ def _carry_out(config_name: str, line: CommandLine) -> bool:
 
 def _run_jobs(config_name: str) -> bool:
     """Whether any failed."""
+    _failures.clear()
     try:
         hydra.main(str(CONFIG_FOLDER), config_name, version_base=HYDRA_VERSION)(_run_job)()
     except _JobFailedError as error:
@@ -85,7 +86,7 @@ def _run_jobs(config_name: str) -> bool:
             raise
         print(f"Error: {error}", file=sys.stderr)
         return True
-    return False
+    return bool(_failures)
 
 
 def _sweep_root(*, _root_: DictConfig) -> str:
@@ -116,7 +117,6 @@ def _run_job(config: DictConfig) -> None:
     except Exception:
         cause = traceback.format_exc()
     print(cause, file=sys.stderr)
-    if context.mode != RunMode.MULTIRUN:
-        sys.exit(1)
-    # Hydra catches this, and goes on to the sweep's next job.
-    raise _JobFailedError(*[cause] * ("SUBMITIT_FOLDER" in os.environ))
+    if "SUBMITIT_FOLDER" in os.environ:
+        raise _JobFailedError(cause)
+    _failures.append(cause)  # raising would make Hydra print every override as well

@@ -139,6 +139,12 @@ def test_a_file_is_no_output_folder(cidet, tmp_path):
     cidet("train", "output_dir=notes").refused("notes is a file")
 
 
+def test_a_failure_under_multirun_is_one_line_too(cidet):
+    outcome = cidet("train", "dataset=asvspoof2019", "-m")
+    outcome.refused("needs dataset.root")
+    assert outcome.err.count("\n") == 1
+
+
 def test_a_swept_group_takes_settings_that_its_default_lacks(cidet, tmp_path):
     arguments = "simulator=gmt,vocoder", "simulator.carrier=noise", "dataset=asvspoof2019", "-m"
     assert "0 of 2 jobs" in cidet("train", *arguments).out  # both start, and lack a corpus

@@ -45,6 +45,10 @@ def test_a_sweep_and_its_checkpoints_use_the_users_code(
     audio = corpus / "LA/ASVspoof2019_LA_eval/flac/LA_E_000.flac"
     cidet("score", checkpoint, f"audio={audio}", "output_dir=scored").succeeded()
     assert pd.read_csv("scored/scores.csv")["verdict"].isin(["spoof", "bonafide"]).all()
+    brief = "clips=1", "steps=2", "max_steps=2", "deletion=false", "randomised_clips=0"
+    cidet("explain", checkpoint, *brief, "attacks=[bonafide]", "logger=none").succeeded()
+    (clips,) = run.glob("explain/*/clips.csv")
+    assert "through" in set(pd.read_csv(clips)["view"])
     assert "telephone" in cidet("train", "--help").out
 
 
