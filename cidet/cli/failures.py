@@ -42,7 +42,7 @@ def _meant(key: str, path: Path) -> Path | None:
     if meant is not None and meant.is_dir():
         run = RunFolder(meant)
         inside = {"checkpoint": run.best_checkpoint, "compare": run.best_checkpoint}
-        file = (inside | {"scores": run.scores}).get(key)
+        file = (inside | {"scores": run.scores, "responses": meant / "trials.csv"}).get(key)
         meant = file if file and file.is_file() else meant
     return None if meant == path else meant
 
