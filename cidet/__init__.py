@@ -1,3 +1,3 @@
 """Which audio deepfakes get past people who hear through a cochlear implant?"""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -65,7 +65,7 @@ def view_metrics(view: View, tables: Mapping[str, pd.DataFrame]) -> dict[str, An
 def cautions(clips: pd.DataFrame) -> list[str]:
     is_weak = (clips["status"] == PASSED) & (clips["score"] <= clips["baseline_score"])
     counts = {
-        "are incomplete, and left out of every mean. Try method=occlusion": (
+        "are incomplete, and left out of every mean. Try method=occlusion, which has no such error": (
             clips["status"] == INCOMPLETE
         ),
         "are of clips that favour the target no more than the flat baseline does, so they show "
