@@ -12,6 +12,7 @@ from cidet.report import cautions, differences, eer_tables, figures, job_tables
 from cidet.report.grid import Row, lay_out
 from cidet.report.output import PAGE, refuse_overwriting
 from cidet.report.page import Section, write_page
+from cidet.report.plot import MAX_ATTACKS
 from cidet.report.results import read_results, trained_models
 from cidet.report.runs import FINISHED, Run, find_runs, read_plan
 from cidet.report.saliency import read_saliency
@@ -88,8 +89,8 @@ def _sections(all_rows: Sequence[Row], jobs: Table, saliency: Section) -> list[S
     is_long_sweep = bool(sweeps) and any(len(row.headline) > _MAX_OPEN_SIMULATORS for row in rows)
     everything = eer_tables.all_results(all_rows, is_folded=bool(table_i.blocks) or is_long_sweep)
     attacks = eer_tables.per_attack(rows)
-    if any(len(eer_tables.attacks_of(row)) > figures.MAX_ATTACKS for row in rows):
-        attacks.caption += f" Corpora with over {figures.MAX_ATTACKS} attacks have no figure."
+    if any(len(eer_tables.attacks_of(row)) > MAX_ATTACKS for row in rows):
+        attacks.caption += f" Corpora with over {MAX_ATTACKS} attacks have no figure."
     families = [eer_tables.tts_against_vc(rows), differences.between_families(rows)]
     mismatches = [eer_tables.matrix(rows), differences.between_tests(rows)]
     every_run = [jobs, *[everything] * bool(table_i.blocks), job_tables.seeds(all_rows)]

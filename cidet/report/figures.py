@@ -1,17 +1,10 @@
-"""The figures, each as panels that are drawn only when it is saved."""
+"""The report's figures, and the results that each panel shows."""
 
-import re
-import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
-from io import BytesIO
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
 
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from cidet.report import panels
 from cidet.report.eer_tables import attacks_of, has_families, has_matrix, matrix_of
@@ -19,75 +12,12 @@ from cidet.report.grid import Cell, Row
 from cidet.report.measured import SPOOF_TITLES, TTS, VC
 from cidet.report.names import with_details
 from cidet.report.panels import STYLES, Bars
+from cidet.report.plot import MAX_ATTACKS, Panel, Plot, chunks, paged
 from cidet.report.sweeps import Sweep
 from cidet.report.vocal_tract import RATES, RULES, Checks
 
-MAX_ATTACKS = 24
-
-_WIDTH_IN = 7.5
-_LINE_IN = 0.17
-_MAX_PANELS = 6
 _SEEDS = "Bars are means, and dots are seeds."
 _TIES = "* marks a tie-aware EER."
-_STYLE: Any = {
-    "text.parse_math": False,  # a $ in a user's text is a dollar
-    "text.usetex": False,
-    "pdf.fonttype": 42,  # journals refuse Type 3
-    "font.size": 8.5,
-    "axes.titlesize": 9.5,
-    "axes.titleweight": "bold",
-    "axes.axisbelow": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "figure.constrained_layout.h_pad": 0.08,
-    "figure.constrained_layout.w_pad": 0.08,
-    "grid.color": "0.92",
-    "hatch.linewidth": 0.5,
-    "legend.fontsize": 8,
-    "legend.frameon": False,
-    "legend.columnspacing": 1.2,
-}
-_Item = TypeVar("_Item")
-
-
-class Panel(NamedTuple):
-    title: str
-    draw: Callable[[Axes], None]
-    n_legend_lines: int = 1  # at most
-
-
-@dataclass(frozen=True, eq=False)
-class Plot:
-    name: str  # of its files
-    title: str
-    caption: str
-    panels: Sequence[Panel]
-    n_columns: int
-    panel_height_in: float
-
-    def render(self, formats: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
-        """The file of each format."""
-        n_columns = min(self.n_columns, len(self.panels))
-        n_rows = -(-len(self.panels) // n_columns)
-        width_in = _WIDTH_IN if n_columns == self.n_columns else 0.65 * _WIDTH_IN
-        n_lines = max(panel.n_legend_lines + len(panel.title) // 60 for panel in self.panels)
-        height_in = 0.3 + n_rows * (self.panel_height_in + _LINE_IN * max(n_lines - 3, 0))
-        files = {}
-        with rc_context(_STYLE):
-            figure = Figure((width_in, height_in), layout="constrained")
-            figure.suptitle(textwrap.fill(self.title, int(12 * width_in)), size=10)
-            grid = figure.add_gridspec(n_rows, n_columns)
-            for n, panel in enumerate(self.panels):
-                axes = figure.add_subplot(grid[divmod(n, n_columns)])
-                title = textwrap.fill(panel.title, int(9.5 * width_in / n_columns))
-                axes.set_title(title, loc="left")
-                panel.draw(axes)
-            for suffix in formats:
-                metadata = {"CreationDate": None} if suffix == "pdf" else None
-                figure.savefig(file := BytesIO(), format=suffix, dpi=160, metadata=metadata)
-                figure.set_layout_engine("none")  # once is enough
-                files[suffix] = file.getvalue()
-        return files
 
 
 def per_attack(rows: Sequence[Row]) -> list[Plot]:
@@ -237,15 +167,3 @@ def _by_corpus(
         stem = f"{name}_{trials.corpus}_{trials.split}"
         plots += paged(stem, heading, caption, drawn, n_columns, height_in)
     return plots
-
-
-def paged(
-    name: str, title: str, caption: str, drawn: Sequence[Panel], n_columns: int, height_in: float
-) -> Iterator[Plot]:
-    stem = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:80]
-    for part in chunks(drawn, _MAX_PANELS):
-        yield Plot(stem, title, caption, part, n_columns, height_in)
-
-
-def chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -12,9 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cidet import __version__
 from cidet.files import write_text
-from cidet.report.figures import Plot
 from cidet.report.latex import as_latex
 from cidet.report.output import publish
+from cidet.report.plot import Plot
 from cidet.report.saliency import StoredPlot
 from cidet.report.table import Table
 from cidet.spreadsheets import write_csv

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from cidet.report.grid import NOT_RUN, NOT_SCORED, Cell
 from cidet.report.measured import LOWEST_RATE
 from cidet.report.names import CLEAN, LEVEL_MATCHED, is_number, spelt, value_order
+from cidet.report.plot import legend_above, series_places
 from cidet.report.sweeps import Sweep
 
 
@@ -30,7 +31,6 @@ STYLES = [
 ]
 _STYLED = [CLEAN, "gmt", "mvc", LEVEL_MATCHED]
 _DET_TICKS_PERCENT = (0.1, 1, 5, 20, 50, 80, 95, 99)
-_CHARACTERS_PER_IN = 13
 _PROBLEM_COLOUR = "#A33B00"
 
 
@@ -56,8 +56,9 @@ def legend_label(cell: Cell) -> str:
 def draw_bars(axes: Axes, categories: Sequence[str], series: Sequence[Bars], unit: str) -> None:
     """Bars at the means, and a dot for each seed."""
     width = 0.8 / len(series)
-    for n, bars in enumerate(series):
-        places = np.arange(len(categories)) + (n - (len(series) - 1) / 2) * width
+    for bars, places in zip(
+        series, series_places(len(series), len(categories), width), strict=True
+    ):
         means = [np.mean(each) if len(each) else np.nan for each in bars.percents]
         colour, hatch = bars.style.colour, bars.style.hatch
         axes.bar(
@@ -172,15 +173,3 @@ def _places(values: Sequence[object]) -> np.ndarray:
     scaled = (numbers - numbers.min()) / (np.ptp(numbers) or 1) if len(numbers) else numbers
     start = scaled.max() + 0.25 if len(scaled) else 0
     return np.r_[scaled, start + 0.25 * np.arange(len(values) - len(scaled))]
-
-
-def legend_above(axes: Axes, labels: Sequence[str]) -> None:
-    """Between the title and the data, where it can hide neither."""
-    width = sum(len(label) + 7 for label in labels)
-    panel_in = axes.figure.get_figwidth() / axes.get_gridspec().ncols  # type: ignore[union-attr]
-    room = _CHARACTERS_PER_IN * panel_in
-    n_columns = len(labels) if width <= room else 2 if 2 * max(map(len, labels)) + 14 <= room else 1
-    legend = axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=n_columns, borderaxespad=0)
-    legend.set_in_layout(False)  # the title's padding makes its room
-    n_lines = -(-len(labels) // n_columns) + sum(label.count("\n") for label in labels)
-    axes.set_title(axes.get_title("left"), loc="left", pad=10 + 12 * n_lines)

@@ -1,7 +1,7 @@
 import pytest
 
 from cidet.report import build_report
-from cidet.report.figures import Plot
+from cidet.report.plot import Plot
 
 
 @pytest.fixture

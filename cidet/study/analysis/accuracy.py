@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cidet.report.figures import MAX_ATTACKS, Panel, Plot, chunks, paged
 from cidet.report.page import Section
+from cidet.report.plot import MAX_ATTACKS, Panel, Plot, chunks, paged
 from cidet.report.table import Block, Table, Text
 from cidet.study.analysis import charts
 from cidet.study.analysis.cells import SHARE_LEGEND, columns, share_cells, shown

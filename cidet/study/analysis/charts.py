@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from cidet.report.panels import STYLES, Style, legend_above
+from cidet.report.panels import STYLES, Style
+from cidet.report.plot import CHARACTERS_PER_IN, legend_above, panel_width_in, series_places
 from cidet.study.analysis.inference import Interval
 
 _STYLES = [
@@ -18,8 +19,6 @@ _STYLES = [
 ]
 MAX_SERIES = len(_STYLES)
 LISTENERS = Style("#333333", "", "-", "o")  # beside detectors
-
-_CHARACTERS_PER_IN = 13
 
 
 class Series(NamedTuple):
@@ -55,7 +54,9 @@ def legend_label(label: str) -> str:
 def draw_bars(axes: Axes, categories: Sequence[str], series: Sequence[Series], unit: str) -> None:
     """Percentages with their intervals, over a line at 50."""
     width = 0.8 / len(series)
-    for each, places in zip(series, _places(categories, series, width), strict=True):
+    for each, places in zip(
+        series, series_places(len(series), len(categories), width), strict=True
+    ):
         value, low, high = np.array(each.values).T
         look = {"color": each.style.colour, "hatch": each.style.hatch, "ec": "white"}
         axes.bar(places, value, width, label=legend_label(each.label), **look)  # type: ignore[arg-type]
@@ -75,7 +76,8 @@ def draw_dots(
     is_joined: bool = False,
 ) -> None:
     """Values with their intervals, over a line halfway between the limits."""
-    for each, places in zip(series, _places(categories, series, 0.4 / len(series)), strict=True):
+    all_places = series_places(len(series), len(categories), 0.4 / len(series))
+    for each, places in zip(series, all_places, strict=True):
         value, low, high = np.array(each.values).T
         colour, _, dashes, marker = each.style
         line = marker + dashes * is_joined
@@ -114,14 +116,8 @@ def draw_confusion(axes: Axes, counts: np.ndarray, names: Sequence[str]) -> None
     axes.tick_params(length=0)
 
 
-def _places(categories: Sequence[str], series: Sequence[Series], step: float) -> np.ndarray:
-    offsets = (np.arange(len(series)) - (len(series) - 1) / 2) * step
-    return offsets[:, None] + np.arange(len(categories))
-
-
 def _finish(axes: Axes, categories: Sequence[str], unit: str) -> None:
-    panel_in = axes.figure.get_figwidth() / axes.get_gridspec().ncols  # type: ignore[union-attr]
-    room = int(_CHARACTERS_PER_IN * (panel_in - 0.6) / len(categories))
+    room = int(CHARACTERS_PER_IN * (panel_width_in(axes) - 0.6) / len(categories))
     is_upright = max(len(word) for name in categories for word in [*name.split(), ""]) <= room
     width = max(room, 1) if is_upright else 22
     labels = [textwrap.fill(name, width, max_lines=4, placeholder="…") for name in categories]

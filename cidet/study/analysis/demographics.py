@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cidet.report.figures import Panel, chunks, paged
 from cidet.report.page import Section
+from cidet.report.plot import Panel, chunks, paged
 from cidet.report.table import Block, Table, Text
 from cidet.study.analysis import charts
 from cidet.study.analysis.cells import Finding, columns, findings_table, shown

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cidet.report.figures import Panel, chunks, paged
 from cidet.report.page import Section
+from cidet.report.plot import Panel, chunks, paged
 from cidet.report.table import Block, Table, Text
 from cidet.scoring.det_plot import DetAxes
 from cidet.study.analysis import charts

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from matplotlib.axes import Axes
 
-from cidet.report.figures import Panel, Plot, chunks, paged
 from cidet.report.panels import Style
+from cidet.report.plot import Panel, Plot, chunks, paged
 from cidet.scoring.det_plot import DetAxes
 from cidet.study.analysis import charts
 from cidet.study.analysis.cohort import Measure

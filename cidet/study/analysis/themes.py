@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cidet.report.figures import Panel, chunks, paged
 from cidet.report.page import Section
+from cidet.report.plot import Panel, chunks, paged, series_places
 from cidet.report.table import Block, Table, Text
 from cidet.study.analysis import charts
 from cidet.study.analysis.agreement import agreement_tables
@@ -158,8 +158,8 @@ def _subthemes(mentions: dict[Group, list[_Mentions]]) -> Table:
 
 def _draw(of_groups: Sequence[_Mentions], axes: Axes) -> None:
     themes, height = CUES["theme"].unique(), 0.8 / len(of_groups)
-    for n, own in enumerate(of_groups):
-        places = np.arange(len(themes)) + (n - (len(of_groups) - 1) / 2) * height
+    all_places = series_places(len(of_groups), len(themes), height)
+    for own, places in zip(of_groups, all_places, strict=True):
         shares, accuracies = (
             np.nan_to_num([own.share(measure, "theme", each).percent.value for each in themes])
             for measure in _MEASURES
