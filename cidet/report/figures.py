@@ -6,12 +6,13 @@ from itertools import groupby
 
 from matplotlib.axes import Axes
 
+from cidet.palette import STYLES
 from cidet.report import panels
 from cidet.report.eer_tables import attacks_of, has_families, has_matrix, matrix_of
 from cidet.report.grid import Cell, Row
 from cidet.report.measured import SPOOF_TITLES, TTS, VC
 from cidet.report.names import with_details
-from cidet.report.panels import STYLES, Bars
+from cidet.report.panels import Bars
 from cidet.report.plot import MAX_ATTACKS, Panel, Plot, chunks, paged
 from cidet.report.sweeps import Sweep
 from cidet.report.vocal_tract import RATES, RULES, Checks

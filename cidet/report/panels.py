@@ -8,27 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
+from cidet.palette import STYLES, Style
 from cidet.report.grid import NOT_RUN, NOT_SCORED, Cell
 from cidet.report.measured import LOWEST_RATE
 from cidet.report.names import CLEAN, LEVEL_MATCHED, is_number, spelt, value_order
 from cidet.report.plot import legend_above, series_places
 from cidet.report.sweeps import Sweep
 
-
-class Style(NamedTuple):
-    colour: str
-    hatch: str
-    dashes: str
-    marker: str
-
-
-# Okabe-Ito colours, each with its own hatching and dashes so that colour is never the only cue.
-STYLES = [
-    Style("#0072B2", "", "-", "o"),
-    Style("#E69F00", "////", "--", "s"),
-    Style("#009E73", "....", "-.", "^"),
-    Style("#CC79A7", "xxxx", ":", "D"),
-]
 _STYLED = [CLEAN, "gmt", "mvc", LEVEL_MATCHED]
 _DET_TICKS_PERCENT = (0.1, 1, 5, 20, 50, 80, 95, 99)
 _PROBLEM_COLOUR = "#A33B00"

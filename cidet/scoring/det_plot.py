@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from cidet.files import atomic_path
+from cidet.palette import LINE_COLOURS
 from cidet.scoring.breakdown import shown_eer
 from cidet.scoring.operating_points import OperatingPoints
 from cidet.scoring.score_table import finite_scores, spoof_groups, spoof_rows
 
-# Okabe-Ito colours, each with its own dashes so that colour is never the only cue.
-_FAMILY_STYLES = [("#0072B2", "--"), ("#D55E00", "-."), ("#009E73", ":"), ("#CC79A7", "--")]
+_FAMILY_STYLES = list(zip(LINE_COLOURS, ["--", "-.", ":", "--"], strict=False))
 _FAMILY_NAMES = {"tts": "TTS", "vc": "VC", "tts_vc": "TTS and VC"}
 _TICKS_PERCENT = (0.02, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 90, 95, 98, 99.5, 99.9)
 

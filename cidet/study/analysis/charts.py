@@ -7,17 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from cidet.report.panels import STYLES, Style
+from cidet.palette import ALL_STYLES, Style
 from cidet.report.plot import CHARACTERS_PER_IN, legend_above, panel_width_in, series_places
 from cidet.study.analysis.inference import Interval
 
-_STYLES = [
-    *STYLES,
-    Style("#D55E00", "\\\\\\\\", "-", "v"),
-    Style("#56B4E9", "++++", "--", "P"),
-    Style("#999999", "----", "-.", "X"),
-]
-MAX_SERIES = len(_STYLES)
+MAX_SERIES = len(ALL_STYLES)
 LISTENERS = Style("#333333", "", "-", "o")  # beside detectors
 
 
@@ -28,7 +22,7 @@ class Series(NamedTuple):
 
 
 def style_of(number: int) -> Style:
-    return _STYLES[number % MAX_SERIES]
+    return ALL_STYLES[number % MAX_SERIES]
 
 
 def wrapped(label: str) -> str:

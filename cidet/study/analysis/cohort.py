@@ -11,7 +11,7 @@ import pandas as pd
 
 from cidet.data.asvspoof2019 import ATTACKS, is_asvspoof2019
 from cidet.errors import InputError
-from cidet.report.panels import Style
+from cidet.palette import Style
 from cidet.spreadsheets import ABSENT
 from cidet.study.analysis.charts import style_of
 from cidet.study.analysis.clustered import Share

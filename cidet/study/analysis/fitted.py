@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cidet.errors import InputError
-from cidet.report.panels import Style
+from cidet.palette import Style
 from cidet.scoring.det_plot import DetAxes
 from cidet.study.analysis import charts
 from cidet.study.analysis.cohort import Group, marked

@@ -10,15 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from cidet.palette import LINE_COLOURS
 from cidet.scoring.det_plot import DetAxes
 from cidet.study.model.curves import CROWD, OBSERVED, TYPICAL
 from cidet.study.model.det import Det
 from cidet.study.model.result import ModelFit
 from cidet.study.model.summary import WORDING, marks
 
-# Okabe-Ito colours, with markers so that colour is never the only cue.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-_MARKERS = "osD^vP"
+_MARKERS = "osD^vP"  # so that colour is never the only cue
 _LINES: dict[str, dict[str, Any]] = {
     TYPICAL: {"ls": "--", "lw": 1.2},
     CROWD: {"ls": "-", "lw": 1.6},
@@ -151,7 +150,7 @@ def _grid(
 
 
 def _styles(fit: ModelFit) -> dict[str, dict[str, Any]]:
-    looks = zip(fit.d, cycle(COLOURS), cycle(_MARKERS))
+    looks = zip(fit.d, cycle(LINE_COLOURS), cycle(_MARKERS))
     return {group: {"color": colour, "marker": marker} for group, colour, marker in looks}
 
 

@@ -4,7 +4,7 @@ from itertools import cycle
 
 from matplotlib.figure import Figure
 
-from cidet.study.model.figures import COLOURS
+from cidet.palette import LINE_COLOURS
 from cidet.study.power.planning import EQUAL, Plan
 
 _DASHES = ("-", "--", ":", "-.")
@@ -17,7 +17,7 @@ def power_figure(plan: Plan, parameter: str, alpha: float, goal: dict[str, float
         "power": f"Power at alpha = {alpha:g}",
         "interval_width": f"Width of the {100 * (1 - alpha):g}% interval",
     }
-    colours = dict(zip(plan.designs["n_trials"].unique(), cycle(COLOURS)))
+    colours = dict(zip(plan.designs["n_trials"].unique(), cycle(LINE_COLOURS)))
     dashes = dict(zip(plan.designs["hearing"].unique(), cycle(_DASHES)))
     for axes, (column, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
         for (n_trials, hearing), curve in plan.curves.groupby(["n_trials", "hearing"], sort=False):
