@@ -12,7 +12,8 @@ import pandas as pd
 from cidet.data import read_keyed_scores
 from cidet.errors import InputError
 from cidet.report import cautions
-from cidet.report.grid import Cell, lay_out
+from cidet.report.grid import Cell
+from cidet.report.layout import lay_out
 from cidet.report.names import NOT_STATED, Simulator, detector_title, with_details
 from cidet.report.results import read_results, trained_models
 from cidet.report.runs import FINISHED, Run, find_runs, read_plan
