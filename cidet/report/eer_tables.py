@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 
 from cidet.report import study
+from cidet.report.eer_cells import EER_LEGEND, add_eer, identity, or_nan
 from cidet.report.grid import Cell, Row, in_order
 from cidet.report.measured import SPOOF_TITLES, TTS, VC
 from cidet.report.names import LEVEL_MATCHED, Simulator
-from cidet.report.table import Block, Table, Text, identity, or_nan
+from cidet.report.table import Block, Table, Text
 
-EER_LEGEND = (
-    "EER in %: mean ± standard deviation over n seeds, and the 95% interval over speakers and "
-    "seeds."
-)
 _STUDY_NOTES = {
     "2021": "The study does not name its 2021 track, so its figures stand beside both LA and DF. "
     "For FastAudio on clean audio its table says 11.56 and its text 9.54.",
@@ -41,7 +38,7 @@ def table_i(rows: Sequence[Row]) -> Table:
     ]
     for title, own in by_trials(in_study):
         lines = [
-            [Text(row.label), *(table.add_eer(row.cell(each, each)) for each in simulators)]
+            [Text(row.label), *(add_eer(table, row.cell(each, each)) for each in simulators)]
             for row in own
         ]
         table.blocks.append(Block(title, ["Detector", *(s.title for s in simulators)], lines))
@@ -66,7 +63,7 @@ def all_results(rows: Sequence[Row], is_folded: bool) -> Table:
                 Text(row.label),
                 Text(cell.trained.title),
                 Text("the same" if cell.tested == cell.trained else cell.tested.title),
-                table.add_eer(cell),
+                add_eer(table, cell),
             ]
             for row in own
             for cell in row.cells
@@ -89,7 +86,7 @@ def tts_against_vc(rows: Sequence[Row]) -> Table:
         if any(map(has_families, own)):
             lines = [
                 [Text(row.label), Text(cell.tested.title)]
-                + [table.add_eer(cell, spoofs) for spoofs in (TTS, VC)]
+                + [add_eer(table, cell, spoofs) for spoofs in (TTS, VC)]
                 for row in own
                 for cell in row.headline
             ]
@@ -154,7 +151,10 @@ def matrix(rows: Sequence[Row]) -> Table:
     table = Table("matrix", "Training simulator against test simulator", caption, is_folded=True)
     for row in filter(has_matrix, rows):
         tested, cells = matrix_of(row)
-        lines = [[Text(line[0].trained.title), *map(table.add_eer, line)] for line in cells]
+        lines = [
+            [Text(line[0].trained.title), *(add_eer(table, cell) for cell in line)]
+            for line in cells
+        ]
         header = ["Trained / tested", *tested]
         table.add_wide(Block(f"{row.label} on {row.trials.title}", header, lines))
         labels = {cell.tested.label for cell in cells[0]}

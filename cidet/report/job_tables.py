@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cidet.report.eer_cells import identity
 from cidet.report.grid import Row
 from cidet.report.measured import ALL
 from cidet.report.results import Model, enclosing_folder
 from cidet.report.runs import FINISHED, Run
-from cidet.report.table import Block, Table, Text, identity
+from cidet.report.table import Block, Table, Text
 
 
 def is_job(run: Run) -> bool:
@@ -20,7 +21,7 @@ def has_problem(run: Run) -> bool:
 
 def jobs(runs: Sequence[Run], models: Sequence[Model]) -> Table:
     caption = "Every job, and any further evaluation that gave no result."
-    table = Table("jobs", "Jobs", caption, is_folded=True)
+    table = Table("jobs", "Jobs", caption, is_folded=not any(map(has_problem, runs)))
     described = {model.run: model for model in models}
     listed = [run for run in runs if is_job(run) or has_problem(run)]
     lines = []
@@ -32,7 +33,6 @@ def jobs(runs: Sequence[Run], models: Sequence[Model]) -> Table:
         table.records.append(record)
         state = Text("", problem=run.state) if has_problem(run) else Text(run.state)
         lines.append([Text(run.name), state, Text("", run.message)])
-    table.is_folded = not any(map(has_problem, runs))
     table.blocks.append(Block("", ["Folder", "State", "Message"], lines, 3))
     return table
 

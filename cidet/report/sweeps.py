@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cidet.report.eer_tables import EER_LEGEND
+from cidet.report.eer_cells import EER_LEGEND, add_eer
 from cidet.report.grid import Cell, Row
 from cidet.report.names import (
     CLEAN,
@@ -55,7 +55,7 @@ def sweep_table(sweeps: Sequence[Sweep]) -> Table:
     for sweep in sweeps:
         about = {"series": sweep.label, "parameter": sweep.parameter}
         lines = [
-            [Text(spelt(value)), table.add_eer(cell, value=spelt(value), **about)]
+            [Text(spelt(value)), add_eer(table, cell, value=spelt(value), **about)]
             for value, cell in sweep.points
         ]
         table.blocks.append(

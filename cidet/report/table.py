@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cidet.report.grid import Cell
-from cidet.report.measured import ALL
-from cidet.report.study import published_eer_percent
-
 _MAX_VALUE_COLUMNS = 5  # what fits across a page
 _TIE_NOTE = "* Tie-aware EER: for at least one seed, tied scores move the official EER by over 0.1."
 _STUDY_NOTE = "“Study” is the published figure."
@@ -60,28 +56,6 @@ class Table:
     def add_wide(self, block: Block) -> None:
         self.blocks += _narrowed(block)
 
-    def add_eer(self, cell: Cell, spoofs: str = ALL, **columns: Any) -> Text:
-        """Record a cell's EER, and give its text."""
-        estimate, n_seeds = cell.estimate(spoofs), len(cell.seed_eers(spoofs))
-        status = "no such attacks" if cell.results and not estimate else cell.status
-        published = published_eer_percent(cell.results, spoofs)
-        mean, sd, low, high = 100 * np.array(
-            [estimate.mean, estimate.sd, estimate.low, estimate.high] if estimate else [np.nan] * 4
-        )
-        why = estimate.why_no_interval if estimate else ""
-        figures = {"eer_percent": mean, "sd_percent": sd, "low_percent": low, "high_percent": high}
-        self.records.append(
-            identity(cell)
-            | {"spoofs": spoofs, **columns, **figures, "n_seeds": n_seeds}
-            | {"tie_aware": cell.is_tie_aware(spoofs), "study_eer_percent": or_nan(published)}
-            | {"status": status, "why_no_interval": why}
-        )
-        if not estimate:
-            return Text("", problem=status)
-        main = self.mean_text(mean, sd, cell.is_tie_aware(spoofs))
-        detail = f"{self.interval_text(low, high, why)}, n = {n_seeds}"
-        return Text(main, detail, self.study_text(published), status)
-
     def mean_text(self, mean: float, sd: float, is_tie_aware: bool = False) -> str:
         if is_tie_aware:
             self.note(_TIE_NOTE)
@@ -99,19 +73,6 @@ class Table:
             return ""
         self.note(_STUDY_NOTE)
         return f"Study: {published:g}"
-
-
-def identity(cell: Cell) -> dict[str, Any]:
-    return {
-        "trials": cell.row.trials.title,
-        "detector": cell.row.label,
-        "train_simulator": cell.trained.label,
-        "test_simulator": cell.tested.label,
-    }
-
-
-def or_nan(value: float | None) -> float:
-    return np.nan if value is None else value
 
 
 def _narrowed(block: Block) -> Iterator[Block]:

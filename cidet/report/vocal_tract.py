@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from cidet.report import study
+from cidet.report.eer_cells import identity, or_nan
 from cidet.report.grid import Cell, Row
 from cidet.report.results import TRAINED
 from cidet.report.runs import UNREADABLE
-from cidet.report.table import Block, Table, Text, identity, or_nan
+from cidet.report.table import Block, Table, Text
 
 RULES = ("max", "min")
 RATES = {"precision": "Precision", "recall": "Recall", "false_positive_rate": "False positives"}
