@@ -9,8 +9,9 @@ import numpy as np
 from cidet.report.grid import Cell, Row
 from cidet.report.measured import ALL, TTS, VC
 from cidet.report.names import LEVEL_MATCHED, Simulator, with_details
-from cidet.report.table import Block, Table, Text
-from cidet.scoring.intervals import ALPHA, holm, paired_difference
+from cidet.report.table import Block, Table, Text, p_text
+from cidet.scoring.intervals import paired_difference
+from cidet.scoring.significance import ALPHA, holm
 
 _LEGEND = (
     "Differences of EER in points, over the n seeds that both sides have and the same resampled "
@@ -129,12 +130,6 @@ def _line(table: Table, record: dict[str, Any], caveat: str) -> list[Text]:
         interval = record["low_points"], record["high_points"], record["why_no_interval"]
         detail = f"{table.interval_text(*interval)}, n = {record['n_seeds']}"
         difference = Text(main, detail, problem=record["status"], is_strong=is_strong)
-    p, p_holm = _p_text(record["p"]), _p_text(record["p_holm"])
+    p, p_holm = p_text(record["p"]), p_text(record["p_holm"])
     names = Text(record["detector"], caveat), Text(record["comparison"])
     return [*names, difference, Text(p), Text(p_holm, is_strong=is_strong)]
-
-
-def _p_text(p: float) -> str:
-    if np.isnan(p):
-        return "none"
-    return "< 0.0001" if p < 1e-4 else f"{p:.4f}"

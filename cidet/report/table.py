@@ -75,6 +75,12 @@ class Table:
         return f"Study: {published:g}"
 
 
+def p_text(p: float) -> str:
+    if np.isnan(p):
+        return "none"
+    return "< 0.0001" if p < 1e-4 else f"{p:.4f}"
+
+
 def _narrowed(block: Block) -> Iterator[Block]:
     n = block.n_labels
     for start in range(n, len(block.header), _MAX_VALUE_COLUMNS):

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logit, stdtrit
 
 from cidet.scoring.resampling import ResampledEer
+from cidet.scoring.significance import ALPHA
 
-ALPHA = 0.05
 MIN_SEEDS = 3
 SMALLEST_P = 1e-12
 
@@ -60,15 +59,6 @@ def paired_difference(tested: Sequence[ResampledEer], baseline: Sequence[Resampl
         return Estimate(mean, sd, why_no_interval="the difference does not vary between resamples")
     reach = spread.half_width(ALPHA)
     return Estimate(mean, sd, max(mean - reach, -1), min(mean + reach, 1), spread.p_value(mean))
-
-
-def holm(p_values: ArrayLike) -> np.ndarray:
-    """Holm's adjusted p-values. NaN is no test: it stays, and does not count in the family."""
-    p = np.asarray(p_values, np.float64)
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return adjusted
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from cidet.report.defaults import published_recipe
 from cidet.report.names import Simulator
 from cidet.report.sweeps import VOCODER_NULLS
 from cidet.scoring import eer
-from cidet.scoring.intervals import holm
+from cidet.scoring.significance import holm
 from tests.report.support import evaluation, one, scored, train_job, trial_list, write_plan
 
 TRIALS = trial_list()

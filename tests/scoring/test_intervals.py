@@ -8,8 +8,9 @@ from sklearn.metrics import roc_curve
 
 from benchmarks.intervals import WORLDS, World, simulate
 from cidet.scoring import eer
-from cidet.scoring.intervals import holm, mean_eer, paired_difference
+from cidet.scoring.intervals import mean_eer, paired_difference
 from cidet.scoring.resampling import N_RESAMPLES, ResampledEer, resample_eer, weighted_eers
+from cidet.scoring.significance import holm
 
 
 def trials(n_speakers=12, per_speaker=20, seed=0):

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cidet.report.table import Block, Table, Text
-from cidet.scoring.intervals import holm
+from cidet.report.table import Block, Table, Text, p_text
+from cidet.scoring.significance import ALPHA, holm
 from cidet.study.analysis.clustered import Share
 from cidet.study.analysis.cohort import Group, Measure
 from cidet.study.analysis.inference import Interval, Outcome
 
-ALPHA = 0.05
 SHARE_LEGEND = "Percent of answers, with a 95% interval over listeners."
 
 
@@ -77,10 +76,6 @@ def corrected_p(p: float, p_holm: float) -> Text:
     if np.isnan(p):
         return Text("", problem="no test")
     return Text(p_text(p_holm), f"alone: {p_text(p)}", is_strong=p_holm < ALPHA)
-
-
-def p_text(p: float) -> str:
-    return f"{p:.4f}" if p >= 1e-4 else "< 0.0001"
 
 
 def _test_row(table: Table, finding: Finding, p_holm: float) -> list[Text]:

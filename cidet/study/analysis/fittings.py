@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from cidet.report.page import Section
 from cidet.report.plot import Panel, chunks, paged
 from cidet.report.table import Block, Table, Text
-from cidet.scoring.intervals import holm
+from cidet.scoring.significance import holm
 from cidet.study.analysis import charts
 from cidet.study.analysis.cells import Finding, corrected_p, findings_table
 from cidet.study.analysis.cohort import ACCURACY, Group, marked

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-UPPER = 0.975  # the quantile at the top of every interval
+from cidet.scoring.significance import ALPHA
+
+UPPER = 1 - ALPHA / 2  # the quantile at the top of every interval
 
 _ROUNDING = 1e-9  # values this close count as equal
 

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from cidet.report.page import Section
 from cidet.report.plot import Panel, chunks, paged
-from cidet.report.table import Block, Table, Text
+from cidet.report.table import Block, Table, Text, p_text
 from cidet.scoring.det_plot import DetAxes
 from cidet.study.analysis import charts
-from cidet.study.analysis.cells import corrected_p, p_text, shown
+from cidet.study.analysis.cells import corrected_p, shown
 from cidet.study.analysis.cohort import Cohort, Group, marked
 from cidet.study.analysis.fitted import RATINGS, Fits, draw_listener_dets, listener_dets
 from cidet.study.analysis.inference import Interval

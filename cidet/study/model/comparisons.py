@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from cidet.scoring.significance import holm
 from cidet.study.model.design import Design
 from cidet.study.model.inference import Estimate, Inference, boundary_p
 from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SD_STIMULUS
@@ -30,7 +31,7 @@ def contrasts(design: Design, inference: Inference) -> pd.DataFrame:
     columns = ["parameter", "attack", "group", "versus", *Estimate._fields]
     table = pd.DataFrame(records, columns=columns).astype({"p": float})
     families = table.groupby([table["parameter"], table["attack"] == ""])
-    return table.assign(p_holm=families["p"].transform(_holm))
+    return table.assign(p_holm=families["p"].transform(holm))
 
 
 def _comparable(design: Design, inference: Inference, *groups: str) -> list[str]:
@@ -38,12 +39,6 @@ def _comparable(design: Design, inference: Inference, *groups: str) -> list[str]
     shared = design.attacks_of(*groups)
     levels = {a: [inference.value(design.row("b", group, [a])) for group in groups] for a in shared}
     return [attack for attack in shared if np.isinf(levels[attack]).sum() < 2] or shared
-
-
-def _holm(p_values: pd.Series) -> pd.Series:
-    ascending = p_values.sort_values()
-    adjusted = (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1)
-    return adjusted.reindex(p_values.index)
 
 
 def likelihood_ratio_tests(design: Design, inference: Inference) -> pd.DataFrame:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, chdtri, stdtr, stdtrit
 
+from cidet.scoring.significance import ALPHA
 from cidet.study.model.likelihood import ANGLE, SD_B, SD_D, SPREADS
 from cidet.study.model.separation import Separation
 from cidet.study.model.solvers import Constraints, Solver
 
-LEVEL = 0.95
+LEVEL = 1 - ALPHA
 
 _FLAT = 1e-3  # information below this is a standard error above 30: the data say nothing
 _BOUNDARY = 5e-3  # for an SD, and for the sine of rho's angle
