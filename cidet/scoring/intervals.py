@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, logit, stdtrit
 
 from cidet.scoring.resampling import ResampledEer
@@ -85,6 +84,7 @@ class _Spread:
 
     def p_value(self, difference: float) -> float:
         """The level at which the interval just reaches zero."""
+        from scipy.optimize import brentq  # slow to import
 
         def excess(log_alpha: float) -> float:
             return self.half_width(np.exp(log_alpha)) - abs(difference)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from cidet.scoring.significance import ALPHA
 
@@ -157,6 +157,7 @@ def _fisher_interval(r: float, variance: float) -> Interval:
 
 def _noncentrality(f: float, df: tuple[int, int], quantile: float) -> float:
     """That at which `f` is this quantile, or zero."""
+    from scipy.optimize import brentq  # slow to import
 
     def excess(noncentrality: float) -> float:
         return float(special.ncfdtr(*df, noncentrality, f)) - quantile
@@ -166,4 +167,4 @@ def _noncentrality(f: float, df: tuple[int, int], quantile: float) -> float:
     top = df[0] * f + 1
     while excess(top) > 0:
         top *= 2
-    return float(optimize.brentq(excess, 0, top))
+    return float(brentq(excess, 0, top))
