@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from cidet.files import atomic_path
 from cidet.palette import LINE_COLOURS
-from cidet.scoring.breakdown import shown_eer
+from cidet.scoring.breakdown import shown_eer, spelt_eer
 from cidet.scoring.operating_points import OperatingPoints
 from cidet.scoring.score_table import finite_scores, spoof_groups, spoof_rows
 
@@ -98,8 +98,8 @@ def det_figure(table: pd.DataFrame, title: str) -> Figure:
     det = DetAxes(axes, lowest, highest, lowest_label="0")
     for name, points, (colour, dashes) in curves:
         curve = points.tie_aware
-        eer, marked = shown_eer(points.official.eer(), curve.eer())
-        label = f"{name}: {'tie-aware ' if marked else ''}EER {100 * eer:.2f}%"
+        eers = points.official.eer(), curve.eer()
+        eer, label = shown_eer(*eers)[0], f"{name}: {spelt_eer(*eers)}"
         det.plot(curve.p_false_accept, curve.p_miss, color=colour, ls=dashes, lw=1.8, label=label)
         det.plot(eer, eer, color=colour, marker="o", markersize=5)
 

@@ -13,8 +13,9 @@ from cidet.scoring.costs import act_dcf, cllr, min_dcf_of_curve
 from cidet.scoring.operating_points import OperatingPoints
 from cidet.scoring.score_table import finite_scores, spoof_rows
 from cidet.scoring.tandem import TandemCosts
+from cidet.wording import first_few
 
-_N_NAMES_IN_NOTE = 20
+_MAX_NAMES = 20
 _PHASE_NOTES = {
     "eval": "These trials are from the eval phase, which published ASVspoof 2021 figures use.",
     "progress": "These trials are from the progress phase; published figures use the eval phase.",
@@ -43,9 +44,8 @@ def compute_metrics(
     for column in ("attack", "family", *conditions):
         official[column], tie_aware[column], lopsided = _group_eers(table, scores, spoof, column)
         if lopsided:
-            group_notes.append(
-                f"There is no EER for {column} {_listed(lopsided)}: a class is missing."
-            )
+            names = first_few(lopsided, _MAX_NAMES)
+            group_notes.append(f"There is no EER for {column} {names}: a class is missing.")
     for name, eers in (("eer", official), ("tie_aware_eer", tie_aware)):
         metrics |= {f"per_{group}_{name}": eers[group] for group in ("attack", "family")}
         metrics[f"per_condition_{name}"] = {each: eers[each] for each in conditions if eers[each]}
@@ -94,11 +94,6 @@ def _phase(table: pd.DataFrame) -> str | None:
     """The phase of ASVspoof 2021 that all the trials belong to."""
     phases = table["phase"].unique() if "phase" in table else []
     return phases[0] if len(phases) == 1 and phases[0] in _PHASE_NOTES else None
-
-
-def _listed(names: Sequence[str]) -> str:
-    n_more = len(names) - _N_NAMES_IN_NOTE
-    return ", ".join(names[:_N_NAMES_IN_NOTE]) + (f" and {n_more:,} more" if n_more > 0 else "")
 
 
 def _decision_metrics(
@@ -164,8 +159,9 @@ def _eer_notes(metrics: dict[str, Any]) -> Iterator[str]:
         moved += [name for name in official if shown_eer(official[name], tie_aware[name])[1]]
     if moved:
         yield (
-            f"Tied scores move the EER by more than 0.1 point for {_listed(moved)}. The official "
-            "EER counts ties against the detector; the tie-aware EER shares them fairly."
+            f"Tied scores move the EER by more than 0.1 point for {first_few(moved, _MAX_NAMES)}. "
+            "The official EER counts ties against the detector; the tie-aware EER shares them "
+            "fairly."
         )
 
 

@@ -20,6 +20,7 @@ from cidet.report.runs import FINISHED, Run, find_runs, read_plan
 from cidet.run_folder import RunFolder
 from cidet.scoring import read_score_table
 from cidet.scoring.score_table import spoof_rows
+from cidet.wording import first_few
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +83,7 @@ def read_detectors(paths: Sequence[Path], truths: pd.Series) -> Detectors:
     ]:
         if not detectors.found:
             raise InputError(f"No run gives usable scores: {unused[0]}. cidet report says why.")
-        more = f" and {len(unused) - 3:,} more" * (len(unused) > 3)
-        detectors.notices.append(f"These runs are not used: {', '.join(unused[:3])}{more}.")
+        detectors.notices.append(f"These runs are not used: {first_few(unused, 3)}.")
     detectors.notices += cautions.notices(results)
     detectors.found = sorted(_told_apart(detectors.found), key=lambda each: each.tested.order)
     return detectors

@@ -1,6 +1,7 @@
 """What the user must know before trusting a fit, in plain sentences."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from cidet.study.model.design import Design
 from cidet.study.model.inference import Inference
 from cidet.study.model.result import ModelFit
+from cidet.wording import first_few
 
 _FEW_LISTENERS = 20
 _FEW_ANSWERS = 10  # of one stimulus
-_MAX_NAMES = 6
+_listed = partial(first_few, limit=6)
 
 
 class LaplaceError(NamedTuple):
@@ -132,9 +134,3 @@ def _about_listeners(fit: ModelFit, design: Design) -> Iterator[str]:
 
 def _counted(listeners: list[str]) -> str:
     return f"{len(listeners):,} listener{'s' * (len(listeners) > 1)} ({_listed(listeners)})"
-
-
-def _listed(names: Iterable[str]) -> str:
-    every = [str(name) for name in names]
-    more = f" and {len(every) - _MAX_NAMES:,} more" * (len(every) > _MAX_NAMES)
-    return ", ".join(every[:_MAX_NAMES]) + more
