@@ -17,7 +17,7 @@ SPOOF_TITLES = {ALL: "All spoofs", TTS: "TTS", VC: "VC"}
 LOWEST_RATE = 2e-4  # a DET figure draws lower rates, and zero, on its frame
 
 # The study counts A07 to A16 as TTS, and so the attacks that combine TTS and VC.
-_FAMILIES = {TTS: ["tts", "tts_vc"], VC: ["vc"]}
+FAMILIES = {TTS: ["tts", "tts_vc"], VC: ["vc"]}
 _COLUMNS = {"speaker": "category", "family": "category", "label": "category", "score": "float64"}
 _DET_STEP = 0.02  # in normal deviates
 
@@ -56,7 +56,7 @@ def _measure(run: Run) -> Measured:
     eers = {ALL: resample_eer(scores, spoof, speakers)}
     if abs(eers[ALL].eer - shown_eer(metrics["eer"], metrics["tie_aware_eer"])[0]) > 1e-9:
         raise ValueError("they give different EERs.")
-    for group, families in _FAMILIES.items() if "family" in table else ():
+    for group, families in FAMILIES.items() if "family" in table else ():
         rows = bonafide | table["family"].isin(families).to_numpy()
         if spoof[rows].any():
             eers[group] = resample_eer(scores[rows], spoof[rows], speakers[rows])

@@ -12,6 +12,7 @@ import pandas as pd
 from cidet.data.asvspoof2019 import ATTACKS, is_asvspoof2019
 from cidet.errors import InputError
 from cidet.palette import Style
+from cidet.report.measured import FAMILIES, SPOOF_TITLES
 from cidet.spreadsheets import ABSENT
 from cidet.study.analysis.charts import style_of
 from cidet.study.analysis.clustered import Share
@@ -19,8 +20,7 @@ from cidet.study.trial_columns import REAL_FAKE, SAME_DIFFERENT
 
 MAX_GROUPS = 30
 
-# The study counts the attacks that combine TTS and VC as TTS.
-_FAMILY_TITLES = {"tts": "TTS", "tts_vc": "TTS", "vc": "VC"}
+_FAMILY_TITLES = {each: SPOOF_TITLES[group] for group, own in FAMILIES.items() for each in own}
 
 
 class Words(NamedTuple):
