@@ -10,7 +10,6 @@ from cidet.data.columns import describe_rows, parse_words, refuse_rows, squeeze
 from cidet.data.text_table import read_fields, refuse_blanks
 from cidet.errors import InputError
 from cidet.spreadsheets import ABSENT, write_csv
-from cidet.study.coder_sheets import read_coder_sheet
 from cidet.study.trial_columns import (
     ANSWERS,
     FLAGS,
@@ -22,8 +21,6 @@ from cidet.study.trial_columns import (
     TARGETS,
     parse_column,
 )
-
-__all__ = ["included", "is_simulated", "read_coder_sheet", "read_trials", "write_trials"]
 
 log = logging.getLogger(__name__)
 

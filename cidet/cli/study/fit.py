@@ -9,6 +9,7 @@ from cidet.files import file_digest
 from cidet.settings import check_choice
 from cidet.study.model import fit_model, save_fit, summary
 from cidet.study.model.output import FIGURE_FORMATS, FIT_FILES
+from cidet.study.trial_kinds import of_one_kind
 from cidet.study.trials import included, read_trials
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,6 @@ def run(job: Job) -> None:
     check_choice("figure_format", settings["figure_format"], FIGURE_FORMATS)
     trials = read_trials(path)
     if settings["trial_kind"] is not None:
-        from cidet.study.analysis.responses import of_one_kind  # slow to import
-
         trials = of_one_kind(trials, settings["trial_kind"])
     trials, exclusions = included(trials)
     digest = file_digest(path)

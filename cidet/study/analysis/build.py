@@ -20,10 +20,10 @@ from cidet.study.analysis.fittings import fitting_section, varied_settings
 from cidet.study.analysis.model_section import model_section
 from cidet.study.analysis.participants import participant_notices, participant_section
 from cidet.study.analysis.proxies import proxy_notices, proxy_section
-from cidet.study.analysis.responses import of_one_kind
 from cidet.study.analysis.themes import RULES, coder_notices, cue_section
 from cidet.study.model.links import LINKS
 from cidet.study.trial_columns import REAL_FAKE
+from cidet.study.trial_kinds import of_one_kind
 from cidet.study.trials import included
 
 PAGE = "analysis.html"

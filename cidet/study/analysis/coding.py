@@ -10,8 +10,9 @@ import pandas as pd
 from cidet.errors import InputError
 from cidet.spreadsheets import write_csv
 from cidet.study.analysis.cohort import is_filled
+from cidet.study.coder_sheets import read_coder_sheet
 from cidet.study.cues import CUES, IRRELEVANT
-from cidet.study.trials import included, read_coder_sheet
+from cidet.study.trials import included
 
 TAGS = [*CUES["subtheme"], IRRELEVANT]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cidet.data import Manifest
-from cidet.data.columns import ABSENT
 from cidet.errors import InputError
 from cidet.settings import check_number
+from cidet.spreadsheets import ABSENT
 
 DEFAULT_POOL_SIZE = 660
 
