@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from cidet import __version__
 from cidet.errors import InputError
 from cidet.files import remove_partial_files, write_text
+from cidet.versioned import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -94,10 +95,10 @@ class RunFolder:
         return RunFolder(self.path / "eval" / corpus / split / simulator)
 
     def read_config(self) -> dict[str, Any]:
-        return _read_versioned(self.config, yaml.safe_load)
+        return read_versioned(self.config, FORMAT_VERSION, yaml.safe_load)
 
     def read_metrics(self) -> dict[str, Any]:
-        return _read_versioned(self.metrics, json.loads)
+        return read_versioned(self.metrics, FORMAT_VERSION)
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         versioned = {"format_version": FORMAT_VERSION, **metrics}
@@ -169,7 +170,7 @@ class SweepFolder:
         return self.path / "sweep.json"
 
     def read_plan(self) -> dict[str, Any] | None:
-        return _read_versioned(self.plan, json.loads) if self.plan.exists() else None
+        return read_versioned(self.plan, FORMAT_VERSION) if self.plan.exists() else None
 
     def extend_plan(self, jobs: list[dict[str, Any]], deviations: list[str]) -> None:
         """A grid may be run in parts, so earlier jobs stay listed."""
@@ -202,14 +203,3 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
         for key in old | new
         if old.get(key) != new.get(key) and not is_under(key, OPERATIONAL_SETTINGS + _BOOKKEEPING)
     ]
-
-
-def _read_versioned(path: Path, parse: Any) -> dict[str, Any]:
-    try:
-        content = parse(path.read_text(encoding="utf-8"))
-        version = int(content["format_version"])
-    except (ValueError, TypeError, KeyError, yaml.YAMLError) as error:
-        raise InputError(f"{path} is damaged, or was not written by cidet.") from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, from a newer cidet. Upgrade cidet.")
-    return content

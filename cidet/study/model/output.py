@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cidet.errors import InputError
 from cidet.files import atomic_path, check_file, write_text
 from cidet.spreadsheets import write_csv
 from cidet.study.model.result import FORMAT_VERSION, TABLES, ModelFit
+from cidet.versioned import read_versioned
 
 FIT_FILE = "fit.json"
 FIGURE_FORMATS = ("png", "pdf", "svg")
@@ -52,11 +52,4 @@ def save_fit(fit: ModelFit, folder: Path, figure_format: str = "png", **further:
 
 def read_fit_file(path: Path) -> dict[str, Any]:
     check_file(path, _MAX_FIT_BYTES)
-    try:
-        content = json.loads(path.read_bytes())
-        version = int(content["format_version"])
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise InputError(f"{path} is damaged, or was not written by cidet study fit.") from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, from a newer cidet. Upgrade cidet.")
-    return content
+    return read_versioned(path, FORMAT_VERSION)

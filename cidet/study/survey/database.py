@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cidet.errors import InputError
 from cidet.study.survey.design import NO_SIMULATOR, Design
+from cidet.versioned import check_version
 
 FORMAT_VERSION = 1
 DATABASE_NAME = "study.sqlite"
@@ -52,8 +53,7 @@ class Study:
                 path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise InputError(f"{path} has format {version}, from a newer cidet. Upgrade cidet.")
+            check_version(path, version, FORMAT_VERSION)
             self._db.executescript(_PRAGMAS)
             (design,) = self._db.execute("SELECT design FROM study").fetchone()
             (self.pool_size,) = self._db.execute("SELECT count(*) FROM stimuli").fetchone()
