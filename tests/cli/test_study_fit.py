@@ -24,6 +24,7 @@ def test_people_are_fitted_and_then_plan_a_study(cidet, tmp_path, trials):
     assert "excluded (unfinished): 1" in outcome.out and "the same speaker" in outcome.out
     assert (tmp_path / "out/det_by_attack.svg").exists()
     cidet("study fit", *fit).refused("overwrite=true")
+    cidet("study fit", *fit, "overwrite=no").refused("overwrite")
     cidet("study fit", *fit, "overwrite=true").succeeded()
     stored = json.loads((tmp_path / "out/fit.json").read_text())
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"fit.json", *stored["files"]}

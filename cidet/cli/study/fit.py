@@ -1,9 +1,9 @@
 """`cidet study fit`."""
 
 import logging
-from pathlib import Path
 
 from cidet.cli.job import Job, folder_name
+from cidet.cli.study.shared_settings import check_overwrite, listed
 from cidet.errors import InputError
 from cidet.files import file_digest
 from cidet.settings import check_choice
@@ -28,7 +28,8 @@ def run(job: Job) -> None:
     trials, exclusions = included(trials)
     digest = file_digest(path)
     name = job.name(["fit", folder_name(path.stem), digest[:4]], ("overwrite",))
-    folder = output_folder(job, name, FIT_FILES, path)
+    folder = job.folder(name).path
+    check_overwrite(job, (folder / file for file in FIT_FILES), path)
 
     options = {key: settings[key] for key in _OPTIONS}
     fit = fit_model(trials, covariates=list(map(str, listed(job, "covariates"))), **options)
@@ -41,19 +42,3 @@ def run(job: Job) -> None:
     for warning in fit.warnings:
         log.warning("%s", warning)
     print(f"Results: {folder}")
-
-
-def listed(job: Job, key: str) -> list:
-    """A setting that takes one value or a list of them."""
-    value = job.settings[key]
-    return value if isinstance(value, list) else [value] * (value is not None)
-
-
-def output_folder(job: Job, name: str, files: list[str], source: Path | None) -> Path:
-    folder = job.folder(name).path
-    existing = [folder / file for file in files if (folder / file).exists()]
-    if source and any(path.samefile(source) for path in existing):
-        raise InputError(f"{source} could be overwritten. Choose another output_dir.")
-    if existing and not job.settings["overwrite"]:
-        raise InputError(f"{existing[0]} exists. Add overwrite=true, or choose another output_dir.")
-    return folder

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cidet import __version__
 from cidet.cli.job import Job
-from cidet.cli.study.fit import listed, output_folder
+from cidet.cli.study.shared_settings import check_overwrite, listed
 from cidet.files import atomic_path, write_text
 from cidet.settings import check_choice
 from cidet.spreadsheets import write_csv
@@ -33,7 +33,9 @@ def run(job: Job) -> None:
     settings, fit_file = job.settings, job.path("fit_file")
     check_choice("figure_format", settings["figure_format"], FIGURE_FORMATS)
     files = ["power.json", "power.csv", "power_curves.csv", f"power.{settings['figure_format']}"]
-    folder = output_folder(job, job.name(["power"], ("overwrite",)), files, fit_file)
+    folder = job.folder(job.name(["power"], ("overwrite",))).path
+    json_path, designs_path, curves_path, figure_path = paths = [folder / name for name in files]
+    check_overwrite(job, paths, fit_file)
     groups = [settings[key] for key in ("hearing_group", "implant_group")]
     names = [None if group is None else str(group) for group in groups]
     assumed = assume(fit_file, *names, **{name: settings[name] for name in PARAMETERS})
@@ -58,7 +60,6 @@ def run(job: Job) -> None:
         "designs": plan.designs.to_dict("records"),
         "cautions": cautions,
     }
-    json_path, designs_path, curves_path, figure_path = (folder / name for name in files)
     write_csv(designs_path, plan.designs)
     write_csv(curves_path, plan.curves)
     with atomic_path(figure_path) as scratch:

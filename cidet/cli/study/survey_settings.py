@@ -4,8 +4,8 @@ from contextlib import closing
 from pathlib import Path
 
 from cidet.cli.job import DEFAULT_ROOT, Job
+from cidet.cli.study.shared_settings import check_overwrite
 from cidet.errors import InputError
-from cidet.settings import check_choice
 from cidet.study.survey.database import Study
 
 EXPORT_FILES = ["trials.csv", "participants.csv", "export.json"]
@@ -30,7 +30,6 @@ def as_typed(job: Job, key: str) -> str | None:
 def output_paths(
     job: Job, study: Study, kind: str, names: list[str], apart_from: str
 ) -> list[Path]:
-    check_choice("overwrite", job.settings["overwrite"], [True, False])
     folder = job.path("output_dir") or DEFAULT_ROOT.resolve() / f"{study.folder.name}-{kind}"
     if (folder / apart_from).exists():
         raise InputError(
@@ -38,6 +37,5 @@ def output_paths(
             "Choose another output_dir."
         )
     paths = [folder / name for name in names]
-    if not job.settings["overwrite"] and (existing := [path for path in paths if path.exists()]):
-        raise InputError(f"{existing[0]} exists. Add overwrite=true, or choose another output_dir.")
+    check_overwrite(job, paths)
     return paths

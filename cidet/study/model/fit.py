@@ -41,6 +41,7 @@ def fit_model(
     """
     check_choice("link", link, LINKS)
     check_choice("listener_effects", listener_effects, HELD_SPREADS)
+    check_choice("stimulus_effect", stimulus_effect, [True, False])
     check_choice("method", _QUADRATURE if method is None else method, [_QUADRATURE, _LAPLACE])
     if stimulus_effect and method == _QUADRATURE:
         raise InputError("Quadrature cannot fit a stimulus effect. Leave method unset.")

@@ -143,6 +143,7 @@ def test_holm_adjusts_within_a_parameter(trials):
         (lambda t: t.assign(attack=""), {"per_attack": True}, "have no attack"),
         (lambda t: t, {"per_attack": "stimulus"}, "the limit is 500"),
         (lambda t: t, {"method": "quadrature", "stimulus_effect": True}, "cannot fit"),
+        (lambda t: t, {"stimulus_effect": "no"}, "stimulus_effect must be"),
         (lambda t: t, {"link": "cloglog"}, "probit, logit"),
     ],
 )
