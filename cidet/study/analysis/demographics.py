@@ -25,6 +25,7 @@ from cidet.study.analysis.inference import (
     pearson,
     two_samples,
 )
+from cidet.study.survey.questions import ABOUT
 
 MIN_LISTENERS = 3  # of a level; the accuracy of fewer could be traced to a person
 NOT_GIVEN = "not given"
@@ -42,6 +43,12 @@ _TITLES = {
 }
 # The lowest value of each band into which numbers are put for counting.
 _BANDS = {"age": [25, 35, 45, 55, 65], "years_implanted": [2, 5, 10], "daily_hours": [4, 8, 12]}
+# Our survey offers these traits' answers from the lowest up. Other spellings follow them by name.
+_SURVEY_RANKS = {
+    question.name: {level: rank for rank, level in enumerate(question.options)}
+    for question in ABOUT
+    if question.name in ("education", "hearing_loss")
+}
 _DECLINED = re.compile(r"(prefer|rather).not|n/?a$|-$", re.IGNORECASE)
 _MAX_DRAWN_LEVELS = 12
 
@@ -129,7 +136,12 @@ def _band_names(name: str) -> list[str]:
 def _levels_of(traits: Sequence[_Trait]) -> list[str]:
     levels = in_order({level for trait in traits for level in trait.levels})
     is_lowest = re.compile("under|less|<", re.IGNORECASE).match
-    return sorted(levels, key=lambda level: (level == NOT_GIVEN, not is_lowest(level)))
+    ranks = _SURVEY_RANKS.get(traits[0].name, {})
+
+    def place(level: str) -> tuple[bool, int, bool]:
+        return level == NOT_GIVEN, ranks.get(level.lower(), len(ranks)), not is_lowest(level)
+
+    return sorted(levels, key=place)
 
 
 def _drawn_levels(traits: Sequence[_Trait]) -> list[str]:

@@ -200,3 +200,16 @@ def test_the_model_equals_the_reference(shared):
     assert model["d"].to_dict() == approx(
         expected["sim_case1"]["quadrature"]["probit"]["fixed"]["d"], abs=2e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("trait", "levels"),
+    [
+        ("hearing_loss", ["no hearing loss", "mild", "Severe", "profound", "deafened"]),
+        ("education", ["secondary school", "vocational training", "postgraduate degree"]),
+    ],
+)
+def test_the_surveys_levels_come_in_order_of_rank(trials, trait, levels):
+    given = np.array(levels)[trials["listener"].factorize()[0] % len(levels)]
+    table = analyse(trials[REQUIRED].assign(**{trait: given})).tables["demographics"]
+    assert table["level"].unique().tolist() == levels
