@@ -15,7 +15,7 @@ from cidet.study.analysis.coding import read_coders
 from cidet.study.analysis.cohort import Cohort, with_families
 from cidet.study.analysis.demographics import demographic_section
 from cidet.study.analysis.detectors import Detectors, read_detectors
-from cidet.study.analysis.fitted import Fits, Fitter
+from cidet.study.analysis.fitted import Fits, Fitter, rating_notices
 from cidet.study.analysis.fittings import fitting_section, varied_settings
 from cidet.study.analysis.model_section import model_section
 from cidet.study.analysis.participants import participant_notices, participant_section
@@ -116,6 +116,8 @@ def _models(cohort: Cohort, link: str) -> tuple[Fits, list[Section], list[str]]:
         attacks = pd.concat(g.answers.loc[g.answers["truth"] == 0, "attack"] for g in groups)
         if fit := fitter.fit("overall"):
             plain[is_simulated] = fit
+        else:
+            notices += rating_notices(groups)
         if attacks.nunique() > 1 and (fit := fitter.fit("per attack", per_attack=True)):
             per_attack[is_simulated] = fit
         if is_simulated and (names := varied_settings(groups)):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cidet.errors import InputError
@@ -13,6 +14,7 @@ from cidet.study.analysis import charts
 from cidet.study.analysis.cohort import Group, marked
 from cidet.study.model import Det, ModelFit, fit_model
 from cidet.study.model.curves import CROWD, OBSERVED
+from cidet.study.model.det import rating_det, usable_ratings
 
 RATINGS = "ratings"
 
@@ -55,9 +57,24 @@ class Fitter:
 
 def listener_dets(group: Group, fits: Fits) -> dict[str, Det]:
     """By their source."""
-    curves = fits[group.is_simulated].curves if group.is_simulated in fits else {}
+    if group.is_simulated not in fits:
+        return _rating_det_alone(group)
+    curves = fits[group.is_simulated].curves
     found = {source: curves.get((group.name, None, who)) for source, who in _SOURCES.items()}
     return {source: det for source, det in found.items() if det and len(det.p_miss)}
+
+
+def _rating_det_alone(group: Group) -> dict[str, Det]:
+    """It is counted, so it needs no fit."""
+    ratings, truth = usable_ratings(group.answers)[0], group.answers["truth"].to_numpy()
+    is_rated = ~np.isnan(ratings)
+    has_both_classes = len(set(truth[is_rated])) == 2
+    return {RATINGS: rating_det(ratings[is_rated], truth[is_rated])} if has_both_classes else {}
+
+
+def rating_notices(groups: Sequence[Group]) -> list[str]:
+    """For groups without a fit, whose warnings would otherwise say this."""
+    return [f"{g.label}: {notice}" for g in groups for notice in usable_ratings(g.answers)[1]]
 
 
 def draw_listener_dets(det: DetAxes, group: Group, fits: Fits, style: Style) -> None:

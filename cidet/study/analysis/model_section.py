@@ -26,13 +26,13 @@ _GROUPS_IN_PANEL = 4
 
 
 def model_section(cohort: Cohort, fits: Fits, attack_fits: Fits) -> Section:
-    if not fits:
-        return Section("Model", [_attacks(cohort, attack_fits)])
-    groups = [
+    fitted = [
         g for g in cohort.groups if g.is_simulated in fits and g.name in fits[g.is_simulated].d
     ]
+    only_rated = [g for g in cohort.groups if g not in fitted and listener_dets(g, fits)]
     tables = [
-        _groups(groups, fits),
+        _groups(fitted, fits),
+        _ratings_alone(only_rated, fits),
         _spreads(fits),
         _contrasts(fits),
         _tests(fits),
@@ -41,20 +41,20 @@ def model_section(cohort: Cohort, fits: Fits, attack_fits: Fits) -> Section:
     ]
     panels = [
         Panel("", partial(_draw, cohort, part, fits), 2 * charts.n_lines([g.label for g in part]))
-        for part in chunks(groups, _GROUPS_IN_PANEL)
+        for part in chunks([*fitted, *only_rated], _GROUPS_IN_PANEL)
     ]
     caption = (
         "Large dots are the answers as given. The model's curve is the crowd's, so it compares "
         "with pooled ratings. A decision with its confidence counts as a rating from 1 to 10."
     )
-    fit, (target, _) = next(iter(fits.values())), cohort.words
-    remark = (
-        f"A listener answers “{target}” with probability F(b + d x), where x is 1 if that is the "
-        f"truth and F is the {fit.link} curve. Each listener has their own b and d, drawn around "
-        "their group's. d measures skill apart from the leaning towards one answer."
-    )
     plots = list(paged("det", "DET curves", caption, panels, 2, 4))
-    return Section("Model", tables, plots, remarks=[remark])
+    remarks = [
+        f"A listener answers “{cohort.words.target}” with probability F(b + d x), where x is 1 if "
+        f"that is the truth and F is the {link} curve. Each listener has their own b and d, drawn "
+        "around their group's. d measures skill apart from the leaning towards one answer."
+        for link in {fit.link for fit in fits.values()}
+    ]
+    return Section("Model", tables, plots, remarks=remarks)
 
 
 def records(fits: Fits, name: str) -> list[dict[str, Any]]:
@@ -88,6 +88,17 @@ def _groups(groups: Sequence[Group], fits: Fits) -> Table:
         rows.append([Text(group.label), *estimates, *(shown(Interval(eer)) for eer in eers)])
     header = ["Group", *PARAMETERS.values(), "EER, typical", "EER, crowd", "EER, ratings"]
     table.blocks.append(Block("", header, rows))
+    return table
+
+
+def _ratings_alone(groups: Sequence[Group], fits: Fits) -> Table:
+    caption = "In percent. These groups have no fit, and their ratings need none."
+    table, rows = Table("rating_eer", "Equal error rate of the ratings", caption), []
+    for group in groups:
+        eer = 100 * listener_dets(group, fits)[RATINGS].eer
+        table.records.append(group.identity | {"ratings_eer_percent": eer})
+        rows.append([Text(group.label), shown(Interval(eer))])
+    table.blocks.append(Block("", ["Group", "EER, ratings"], rows))
     return table
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cidet.study.model.design import Design
-from cidet.study.model.det import Det, Levels, rating_det, ratings_of, swept_det
+from cidet.study.model.det import Det, Levels, rating_det, swept_det
 from cidet.study.model.inference import Inference
 from cidet.study.model.likelihood import SD_STIMULUS, loadings
 from cidet.study.model.links import Link
@@ -47,22 +47,6 @@ def _mixture(levels: np.ndarray, counts: np.ndarray, shifts: np.ndarray, sd: flo
     distinct, n_listeners = np.unique(shifts.round(3), return_counts=True)
     shares = np.outer(counts, n_listeners).ravel()
     return Levels(np.add.outer(levels, distinct).ravel(), shares / shares.sum(), float(sd))
-
-
-def usable_ratings(design: Design) -> tuple[np.ndarray, list[str]]:
-    """One for each trial, NaN where there is none, and what the user should know about them."""
-    none, found = np.full(len(design.trials), np.nan), ratings_of(design.trials)
-    if found is None:
-        return none, []
-    means = found.groupby(design.response).mean()
-    if len(means) == 2 and means.iloc[1] <= means.iloc[0]:
-        return none, [
-            "Ratings are no higher where the response is 1 than where it is 0, so there is no "
-            "rating DET. A higher rating must mean real speech, or the same speaker."
-        ]
-    n_missing = found.isna().sum()
-    notice = f"{n_missing:,} trials have no rating. They count in the model but in no rating DET."
-    return found.to_numpy(), [notice] if n_missing else []
 
 
 def observed_curves(design: Design, ratings: np.ndarray) -> Iterator[tuple[Key, Det]]:

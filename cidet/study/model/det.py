@@ -43,6 +43,22 @@ def ratings_of(trials: pd.DataFrame) -> pd.Series | None:
     return None
 
 
+def usable_ratings(trials: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+    """One for each trial, NaN where there is none, and what the user should know about them."""
+    none, found = np.full(len(trials), np.nan), ratings_of(trials)
+    if found is None:
+        return none, []
+    means = found.groupby(trials["response"]).mean()
+    if len(means) == 2 and means.iloc[1] <= means.iloc[0]:
+        return none, [
+            "Ratings are no higher where the response is 1 than where it is 0, so there is no "
+            "rating DET. A higher rating must mean real speech, or the same speaker."
+        ]
+    n_missing = found.isna().sum()
+    notice = f"{n_missing:,} trials have no rating. They count in the model but in no rating DET."
+    return found.to_numpy(), [notice] if n_missing else []
+
+
 def rating_det(ratings: ArrayLike, truth: ArrayLike) -> Det:
     """One point for each rating that occurs, and one above them all."""
     values, is_target = np.asarray(ratings, float), np.asarray(truth, bool)

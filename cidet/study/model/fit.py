@@ -10,8 +10,9 @@ from cidet.settings import check_choice
 from cidet.study.model import tables
 from cidet.study.model.cautions import cautions, laplace_error
 from cidet.study.model.comparisons import contrasts, likelihood_ratio_tests
-from cidet.study.model.curves import model_curves, observed_curves, usable_ratings
+from cidet.study.model.curves import model_curves, observed_curves
 from cidet.study.model.design import Design, attack_column_of
+from cidet.study.model.det import usable_ratings
 from cidet.study.model.inference import Inference, Margin
 from cidet.study.model.likelihood import SD_STIMULUS, SPREADS
 from cidet.study.model.links import LINKS, Link
@@ -66,7 +67,7 @@ def fit_model(
             constraints = _constraints(design, HELD_SPREADS[listener_effects])
             inference = Inference(solver, constraints, exact.separation, exact.margin)
 
-    ratings, about_ratings = usable_ratings(design)
+    ratings, about_ratings = usable_ratings(design.trials)
     curves = dict([*model_curves(design, inference, noise), *observed_curves(design, ratings)])
     listeners, stimuli = tables.member_tables(design, inference, cells, noise)
     fit = ModelFit(

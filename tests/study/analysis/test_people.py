@@ -213,3 +213,19 @@ def test_the_surveys_levels_come_in_order_of_rank(trials, trait, levels):
     given = np.array(levels)[trials["listener"].factorize()[0] % len(levels)]
     table = analyse(trials[REQUIRED].assign(**{trait: given})).tables["demographics"]
     assert table["level"].unique().tolist() == levels
+
+
+def test_rating_dets_need_no_fit(trials):
+    own = trials.query("listener in ['HP-14', 'HP-15']")
+    analysis = analyse(own)
+    assert "model" not in analysis.tables
+    assert any("There is no fit" in notice for notice in analysis.notices)
+    ratings = np.where(own["response"], 5 + own["confidence"], 6 - own["confidence"])
+    accepted, hit, _ = metrics.roc_curve(own["truth"], ratings)
+    eer = np.interp(0, accepted - (1 - hit), accepted)
+    assert analysis.tables["rating_eer"]["ratings_eer_percent"].item() == approx(100 * eer)
+    assert "det" in [plot.name for section in analysis.sections for plot in section.plots]
+
+    inverted = analyse(own.assign(rating=-ratings))
+    assert "rating_eer" not in inverted.tables
+    assert any("no rating DET" in notice for notice in inverted.notices)
