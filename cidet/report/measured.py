@@ -28,7 +28,7 @@ class Measured:
     counts: tuple[int, int]  # bona fide, spoof
     eers: dict[str, ResampledEer]  # ALL, and TTS and VC where there are any
     attack_eers: dict[str, tuple[float, bool]]  # as `shown_eer` gives them
-    det: np.ndarray  # (2, points): normal deviates of the misses and the false accepts
+    det: np.ndarray  # (2, points): the rates of misses and of false accepts
 
 
 def measure(run: Run) -> Measured:
@@ -72,7 +72,7 @@ def _thinned(rates: np.ndarray) -> np.ndarray:
     deviates = ndtri(rates.clip(LOWEST_RATE, 1 - LOWEST_RATE))
     steps = np.floor((deviates[0] - deviates[1]) / _DET_STEP)
     is_new = steps[1:] != steps[:-1]
-    return deviates[:, np.r_[True, is_new] | np.r_[is_new, True]]
+    return rates[:, np.r_[True, is_new] | np.r_[is_new, True]]
 
 
 def _trials_digest(run: Run, table: pd.DataFrame) -> str:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import ndtri
 
 from cidet.palette import STYLES, Style
 from cidet.report.grid import NOT_RUN, NOT_SCORED, Cell
@@ -14,9 +13,9 @@ from cidet.report.measured import LOWEST_RATE
 from cidet.report.names import CLEAN, LEVEL_MATCHED, is_number, spelt, value_order
 from cidet.report.plot import legend_above, series_places
 from cidet.report.sweeps import Sweep
+from cidet.scoring.det_plot import DetAxes
 
 _STYLED = [CLEAN, "gmt", "mvc", LEVEL_MATCHED]
-_DET_TICKS_PERCENT = (0.1, 1, 5, 20, 50, 80, 95, 99)
 _PROBLEM_COLOUR = "#A33B00"
 
 
@@ -67,21 +66,15 @@ def draw_bars(axes: Axes, categories: Sequence[str], series: Sequence[Bars], uni
 
 
 def draw_det(axes: Axes, cells: Sequence[Cell]) -> None:
+    estimates = [cell.estimate() for cell in cells]
+    highest = 0.9 if all(each.mean < 0.4 for each in estimates if each) else 1 - LOWEST_RATE
+    det = DetAxes(axes, LOWEST_RATE, highest, is_small=True)
     for cell, style in zip(cells, styles_of(cells), strict=True):
         line: dict[str, Any] = {"color": style.colour, "linestyle": style.dashes, "linewidth": 1.2}
         axes.plot([], [], label=legend_label(cell), **line)
-        for result in cell.results:
-            axes.plot(*result.measured.det[::-1], **line)
-    estimates = [cell.estimate() for cell in cells]
-    highest = 0.9 if all(each.mean < 0.4 for each in estimates if each) else 1 - LOWEST_RATE
-    limits = ndtri(LOWEST_RATE) - 0.08, ndtri(highest) + 0.08
-    percents = [each for each in _DET_TICKS_PERCENT if each < 100 * highest]
-    for set_ticks in (axes.set_xticks, axes.set_yticks):
-        set_ticks(ndtri(np.array(percents) / 100), [f"{each:g}" for each in percents])
-    axes.plot(limits, limits, color="0.7", linewidth=0.6, zorder=1)
-    axes.set(xlim=limits, ylim=limits)
+        for p_miss, p_false_accept in (result.measured.det for result in cell.results):
+            det.plot(p_false_accept, p_miss, **line)
     axes.set(xlabel="Spoofs accepted (%)", ylabel="Bona fide rejected (%)")
-    axes.grid()
     legend_above(axes, [legend_label(cell) for cell in cells])
 
 
