@@ -24,7 +24,8 @@ REAL_FAKE, SAME_DIFFERENT = "real_fake", "same_different"
 
 FLAGS = ["finished", "eligible", "attention_passed", "simulated"]
 _LISTENER_CATEGORIES = ["simulator", "gender", "education", "hearing_loss", "device"]
-_LISTENER_NUMBERS = ["years_implanted", "daily_hours", "channels", "spread", "insertion_shift_mm"]
+FITTING = ["channels", "spread", "insertion_shift_mm"]  # of a virtual listener's implant
+_LISTENER_NUMBERS = ["years_implanted", "daily_hours", *FITTING]
 LISTENER_COLUMNS = ["group", *FLAGS, "age", *_LISTENER_CATEGORIES, *_LISTENER_NUMBERS]
 _NUMBERS = ["confidence", "rating", "plays", "time_s", "position", *_LISTENER_NUMBERS]
 _COUNTS = {"confidence": (1, 5), "plays": (0, np.inf), "position": (0, np.inf)}

@@ -11,10 +11,8 @@ from cidet.data import Manifest
 from cidet.errors import InputError
 from cidet.scoring import Calibration, tie_aware_eer
 from cidet.scoring.score_table import class_scores
-from cidet.study.trial_columns import REAL_FAKE
+from cidet.study.trial_columns import FITTING, REAL_FAKE
 from cidet.study.trials import read_trials
-
-FITTING = ["channels", "spread", "insertion_shift_mm"]
 
 
 def rows_answered_in(responses: Path, manifest: Manifest) -> np.ndarray:

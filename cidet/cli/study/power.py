@@ -11,7 +11,7 @@ from cidet.files import atomic_path, write_text
 from cidet.settings import check_choice
 from cidet.spreadsheets import write_csv
 from cidet.study.model.output import FIGURE_FORMATS
-from cidet.study.model.result import plain
+from cidet.study.model.result import json_safe
 from cidet.study.power import assume, plan_study
 from cidet.study.power.assumptions import PARAMETERS
 
@@ -64,7 +64,7 @@ def run(job: Job) -> None:
     write_csv(curves_path, plan.curves)
     with atomic_path(figure_path) as scratch:
         figure.savefig(scratch, dpi=120)
-    write_text(json_path, json.dumps(plain(content), indent=2) + "\n")
+    write_text(json_path, json.dumps(json_safe(content), indent=2) + "\n")
 
     for source in dict.fromkeys(assumed.sources.values()):
         values = {n: v for n, v in assumed.values.items() if assumed.sources[n] == source}

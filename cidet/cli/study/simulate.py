@@ -23,8 +23,9 @@ from cidet.progress import progress_bar
 from cidet.settings import check_number
 from cidet.spreadsheets import write_csv
 from cidet.study.model import fit_model, save_fit, summary
+from cidet.study.trial_columns import FITTING
 from cidet.study.trials import write_trials
-from cidet.study.virtual import FITTING, VirtualListener, draw_rows, listener_table
+from cidet.study.virtual import VirtualListener, draw_rows, listener_table
 from cidet.training.checkpoint import condition_label, weights_digest
 from cidet.training.loops import score_split
 from cidet.training.module import DetectorModule

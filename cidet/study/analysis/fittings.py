@@ -17,8 +17,9 @@ from cidet.study.analysis.cohort import ACCURACY, Group, marked
 from cidet.study.analysis.inference import pearson
 from cidet.study.analysis.model_section import PARAMETERS, estimate, records
 from cidet.study.model import ModelFit
+from cidet.study.trial_columns import FITTING
 
-_TITLES = {"channels": "Channels", "spread": "Spread", "insertion_shift_mm": "Insertion shift (mm)"}
+_TITLES = dict(zip(FITTING, ["Channels", "Spread", "Insertion shift (mm)"], strict=True))
 
 
 def varied_settings(virtual: Sequence[Group]) -> list[str]:

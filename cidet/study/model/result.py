@@ -93,7 +93,7 @@ class ModelFit:
         described += ["attack_column", "covariates_at", "n_trials"]
         judged = ["converged", "singular", "laplace_unreliable", "warnings", "left_out"]
         listed = ["spreads", "rates", "contrasts", "tests", "attacks", "covariates"]
-        return plain(
+        return json_safe(
             {
                 "format_version": FORMAT_VERSION,
                 "cidet_version": __version__,
@@ -125,11 +125,11 @@ def model_det(fit: ModelFit, group: str, attack: str | None = None, who: str = C
     return fit.curves[group, attack, who]
 
 
-def plain(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     """As strict JSON can hold it."""
     if isinstance(value, dict):
-        return {str(key): plain(each) for key, each in value.items()}
+        return {str(key): json_safe(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [plain(each) for each in value]
+        return [json_safe(each) for each in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

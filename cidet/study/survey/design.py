@@ -10,12 +10,13 @@ from typing import Any
 from cidet.errors import InputError
 from cidet.files import check_file
 from cidet.settings import check_choice, check_count, check_number
+from cidet.study.trial_columns import REAL_FAKE, SAME_DIFFERENT
 
 IMPLANT_USERS, HEARING, HEARING_LOSS = GROUPS = ("CI", "HP", "HL")
 # The target's word, then the other's.
 ANSWER_WORDS = {
-    "real_fake": ("Real", "Fake"),
-    "same_different": ("Same speaker", "Different speakers"),
+    REAL_FAKE: ("Real", "Fake"),
+    SAME_DIFFERENT: ("Same speaker", "Different speakers"),
 }
 NO_SIMULATOR = "none"
 N_ATTENTION_CHECKS = 2
@@ -61,7 +62,7 @@ class Design:
 
     @property
     def clips_per_trial(self) -> int:
-        return 2 if self.trial_kind == "same_different" else 1
+        return 2 if self.trial_kind == SAME_DIFFERENT else 1
 
     @property
     def n_pages(self) -> int:
