@@ -150,3 +150,12 @@ def test_holm_adjusts_within_a_parameter(trials):
 def test_refusals(trials, change, options, message):
     with pytest.raises(InputError, match=message):
         fit_model(change(trials), **options)
+
+
+def test_a_contrast_without_a_test_does_not_count_in_holms_correction(trials):
+    groups = np.array(["A", "B", "C", "D"])[trials["number"] % 4]
+    is_always_right = np.isin(groups, ["A", "B"]) & (trials["truth"] == 1)
+    table = trials.assign(group=groups, response=trials["response"].mask(is_always_right, 1))
+    of_d = fit_model(table).contrasts.query("parameter == 'd'").sort_values("p")
+    assert of_d["p"].isna().tolist() == [False] * 5 + [True]
+    assert of_d["p_holm"].iloc[0] / of_d["p"].iloc[0] == pytest.approx(5)
