@@ -63,7 +63,12 @@ class _Trait:
     @cached_property
     def values(self) -> pd.Series:
         values = self.group.listeners[self.name].reset_index(drop=True)
-        return values.where(is_filled(values) & ~values.astype(str).str.match(_DECLINED, na=False))
+        values = values.where(
+            is_filled(values) & ~values.astype(str).str.match(_DECLINED, na=False)
+        )
+        # One "prefer not to say", or another sheet's bands, makes text of a column of ages.
+        numbers = pd.to_numeric(values.astype(str).str.replace(",", "."), errors="coerce")
+        return numbers if self.name in _BANDS and numbers.count() == values.count() else values
 
     @property
     def is_numeric(self) -> bool:

@@ -229,3 +229,12 @@ def test_rating_dets_need_no_fit(trials):
     inverted = analyse(own.assign(rating=-ratings))
     assert "rating_eer" not in inverted.tables
     assert any("no rating DET" in notice for notice in inverted.notices)
+
+
+def test_ages_stay_numbers_beside_a_refusal_to_give_one(trials):
+    ages = 20.5 + trials["listener"].factorize()[0]
+    typed = pd.Series(ages).astype(str).str.replace(".", ",").mask(ages < 21, "Prefer not to say")
+    ours = analyse(trials[REQUIRED].assign(age=typed)).tables
+    clean = analyse(trials[REQUIRED].assign(age=np.where(ages < 21, np.nan, ages))).tables
+    for name in ("demographics", "demographic_tests"):
+        pd.testing.assert_frame_equal(ours[name], clean[name])
