@@ -1,6 +1,6 @@
 """Write a loop once, as scalar Python; run it as SIMD on a CPU and as threads on CUDA."""
 
-from cidet.transforms.kernels.lanes import LANES
+from cidet.transforms.kernels.lane_types import LANES
 from cidet.transforms.kernels.launch import launch
 from cidet.transforms.kernels.primitives import (
     Array,

@@ -17,7 +17,8 @@ from numba import cuda
 from numba.core.codegen import get_host_cpu_features
 from torch import Tensor
 
-from cidet.transforms.kernels.lanes import LANES, lanes_from, stack_scratch
+from cidet.transforms.kernels.lane_types import LANES
+from cidet.transforms.kernels.lanes import lanes_from, stack_scratch
 from cidet.transforms.kernels.threads import run_together
 
 Kernel = Callable[..., None]
