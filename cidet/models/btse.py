@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from cidet.errors import InputError
 from cidet.models import rawnet2
 from cidet.models.detector import Clips
+from cidet.models.parts.crops import unpadded
 from cidet.models.parts.reservoir import Reservoir
 from cidet.models.parts.segmenter import (
     CLASSES,
@@ -126,8 +127,8 @@ class BTSE(rawnet2.RawNet2):
             if self.span_labels_file is not None:
                 clips.check_whole("span_labels_file")
             audio = clips.original if self.segmenter_audio == "clean" else clips.waveform
-            unpadded = (row[:n] for row, n in zip(audio, clips.lengths.tolist(), strict=True))
-            yield from zip(clips.utterances, unpadded, clips.is_bonafide.tolist(), strict=True)
+            samples = unpadded(audio, clips.lengths)
+            yield from zip(clips.utterances, samples, clips.is_bonafide.tolist(), strict=True)
 
     def _frames(self, samples: Tensor) -> np.ndarray:
         if len(samples) < FRAME_SAMPLES:

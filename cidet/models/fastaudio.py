@@ -10,7 +10,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from cidet.errors import InputError
 from cidet.models.detector import Clips, GradientDetector
-from cidet.models.parts.crops import host_lengths
+from cidet.models.parts.crops import unpadded
 from cidet.models.parts.ecapa import ECAPA, EMBEDDING_WIDTH, GROUPS, LEAKY_SLOPE
 from cidet.models.parts.filter_plot import filter_figure
 from cidet.models.parts.plateau import PlateauSchedule
@@ -79,8 +79,7 @@ class FastAudio(GradientDetector):
         )
 
     def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
-        sample_counts = host_lengths(waveform, lengths)
-        clips = [row[:count] for row, count in zip(waveform, sample_counts, strict=True)]
+        clips = unpadded(waveform, lengths)
         if self.training or waveform.device.type != "cpu":  # batch statistics tie clips together
             return self._logits(clips)
         return torch.cat([self._logits(piece) for piece in _cache_sized_pieces(clips)])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cidet.data.silence import FRAME_S, THRESHOLD_DB, sounding_span
 from cidet.models.detector import Clips, Detector
-from cidet.models.parts.crops import clip_lengths
+from cidet.models.parts.crops import unpadded
 from cidet.settings import check_number
 
 if TYPE_CHECKING:
@@ -38,10 +38,9 @@ class SilenceControl(Detector):
     def silences_s(self, waveform: Tensor, lengths: Tensor | None = None) -> np.ndarray:
         """(batch, 2): leading, then trailing."""
         samples = []
-        clips = waveform.detach().cpu().numpy()
-        for clip, length in zip(clips, clip_lengths(waveform, lengths).tolist(), strict=True):
-            start, stop = sounding_span(clip[:length], self.sample_rate, self.threshold_db)
-            samples.append((start, length - stop))
+        for clip in unpadded(waveform.detach().cpu(), lengths):
+            start, stop = sounding_span(clip.numpy(), self.sample_rate, self.threshold_db)
+            samples.append((start, len(clip) - stop))
         return np.array(samples) / self.sample_rate
 
     def fit(self, train: Iterable[Clips]) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cidet.errors import InputError
 from cidet.models.detector import Clips, Detector
-from cidet.models.parts.crops import clip_lengths
+from cidet.models.parts.crops import unpadded
 from cidet.models.parts.vocal_tract.alignment_files import AlignmentFolder
 from cidet.models.parts.vocal_tract.cache import ArrayCache
 from cidet.models.parts.vocal_tract.delay import delay_samples
@@ -61,7 +61,7 @@ class VocalTractReconstruction(Detector):
         """With neither names nor original audio, this can only recognise what it hears."""
         if self._alignments is not None:
             log.warning("These clips have no names, so pocketsphinx replaces alignment_folder.")
-        clips = _unpadded(waveform, lengths)
+        clips = _finite_arrays(waveform, lengths)
         phones = recognise_phones(clips, self._cache)
         tracts = measure_tracts(clips, phones, [0] * len(clips), waveform.device, self._cache)
         return self._scores(tracts, [f"clip {n}" for n in range(len(clips))], waveform.device)
@@ -102,8 +102,9 @@ class VocalTractReconstruction(Detector):
         self.rulebook = Rulebook.from_plain(state) if state else None
 
     def _measure(self, clips: Clips) -> list[Tracts]:
-        heard = _unpadded(clips.waveform, clips.lengths)
-        aligned = heard if self.align_on == "heard" else _unpadded(clips.original, clips.lengths)
+        heard = _finite_arrays(clips.waveform, clips.lengths)
+        is_heard = self.align_on == "heard"
+        aligned = heard if is_heard else _finite_arrays(clips.original, clips.lengths)
         if self._alignments is None:
             phones = recognise_phones(aligned, self._cache)
         else:
@@ -144,9 +145,8 @@ def _folder(name: str, value: object) -> Path | None:
     return Path(value).expanduser()
 
 
-def _unpadded(waveform: Tensor, lengths: Tensor | None) -> list[np.ndarray]:
-    rows = waveform.detach().float().cpu().numpy()
-    clips = [row[:n] for row, n in zip(rows, clip_lengths(waveform, lengths).tolist(), strict=True)]
+def _finite_arrays(waveform: Tensor, lengths: Tensor | None) -> list[np.ndarray]:
+    clips = [clip.numpy() for clip in unpadded(waveform.detach().float().cpu(), lengths)]
     if not all(np.isfinite(clip).all() for clip in clips):
         raise InputError("vtr was given a clip whose samples are not all finite.")
     return clips

@@ -14,9 +14,10 @@ def clip_lengths(waveform: Tensor, lengths: Tensor | None) -> Tensor:
     return checked.to(waveform.device, torch.int64, non_blocking=waveform.is_cuda)
 
 
-def host_lengths(waveform: Tensor, lengths: Tensor | None) -> list[int]:
-    """The same as numbers. This alone waits for the device, and only if `lengths` is on it."""
-    return _checked_lengths(waveform, lengths).long().tolist()
+def unpadded(waveform: Tensor, lengths: Tensor | None) -> list[Tensor]:
+    """Each clip's own samples. This alone waits for the device, and only if `lengths` is on it."""
+    counts = _checked_lengths(waveform, lengths).long().tolist()
+    return [row[:count] for row, count in zip(waveform, counts, strict=True)]
 
 
 def _checked_lengths(waveform: Tensor, lengths: Tensor | None) -> Tensor:
