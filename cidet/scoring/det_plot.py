@@ -2,6 +2,7 @@
 
 from itertools import cycle
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
 from cidet.files import atomic_path
 from cidet.palette import LINE_COLOURS
@@ -23,6 +23,8 @@ from cidet.scoring.score_table import finite_scores, spoof_groups, spoof_rows
 _FAMILY_STYLES = list(zip(LINE_COLOURS, ["--", "-.", ":", "--"], strict=False))
 _FAMILY_NAMES = {"tts": "TTS", "vc": "VC", "tts_vc": "TTS and VC"}
 _TICKS_PERCENT = (0.02, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 90, 95, 98, 99.5, 99.9)
+_DEVIATES = np.linspace(-6, 6, 2401)
+_RATES = np.vectorize(NormalDist().cdf)(_DEVIATES)
 
 
 class DetAxes:
@@ -45,7 +47,7 @@ class DetAxes:
         self.axes, self._lowest = axes, lowest
         shown = [percent for percent in _TICKS_PERCENT if 1.8 * lowest < percent / 100 < highest]
         shown = shown[is_small :: 1 + is_small]
-        ticks = self._deviate(np.array([0, *shown]) / 100)
+        ticks = self._clipped_deviates(np.array([0, *shown]) / 100)
         labels = [lowest_label or f"≤{100 * lowest:.2g}", *(f"{percent:g}" for percent in shown)]
         for name, axis in {"x": axes.xaxis, "y": axes.yaxis}.items():
             if name in labelled:
@@ -54,7 +56,7 @@ class DetAxes:
                 axis.set_major_locator(NullLocator())
 
         # One collection draws far faster than the grid lines of ticks.
-        low, high = ndtri(lowest) - 0.08, ndtri(highest) + 0.08
+        low, high = _deviates(lowest) - 0.08, _deviates(highest) + 0.08
         grid = np.array([[(tick, low), (tick, high)] for tick in ticks])
         lines = [*grid, *grid[..., ::-1], [(low, low), (high, high)]]
         colours = ["0.92"] * 2 * len(grid) + ["0.75"]
@@ -65,11 +67,16 @@ class DetAxes:
         self, p_false_accept: ArrayLike, p_miss: ArrayLike, clipped: bool = True, **style: Any
     ) -> Line2D:
         """A curve that is not `clipped` leaves the frame instead of running along it."""
-        deviate = self._deviate if clipped else ndtri
+        deviate = self._clipped_deviates if clipped else _deviates
         return self.axes.plot(deviate(p_false_accept), deviate(p_miss), **style)[0]
 
-    def _deviate(self, rates: ArrayLike) -> np.ndarray:
-        return ndtri(np.clip(rates, self._lowest, 1 - self._lowest))
+    def _clipped_deviates(self, rates: ArrayLike) -> np.ndarray:
+        return _deviates(np.clip(rates, self._lowest, 1 - self._lowest))
+
+
+def _deviates(rates: ArrayLike) -> np.ndarray:
+    """From a table, as importing SciPy's ndtri would add a tenth to the time of a small job."""
+    return np.interp(np.asarray(rates, np.float64), _RATES, _DEVIATES, left=-np.inf, right=np.inf)
 
 
 def save_det_plot(table: pd.DataFrame, path: Path, title: str) -> None:

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 from scipy.stats import norm
 
-from cidet.scoring.det_plot import det_figure, save_det_plot
+from cidet.scoring.det_plot import DetAxes, det_figure, save_det_plot
 
 
 def test_gaussian_scores_give_a_straight_line(table_of):
@@ -34,3 +35,9 @@ def test_only_the_finished_picture_is_left(tmp_path, table_of):
     save_det_plot(table_of([1, 3], A1=[0, 2]), tmp_path / "det.png", r"costs $\oops$")
     assert [path.name for path in tmp_path.iterdir()] == ["det.png"]
     assert imread(tmp_path / "det.png").std() > 0.01
+
+
+def test_rates_lie_at_their_normal_deviates():
+    lower = np.r_[0, np.geomspace(1e-8, 0.5, 500)]
+    line = DetAxes(Figure().subplots()).plot(lower, 1 - lower, clipped=False)
+    np.testing.assert_allclose(line.get_data(), norm.ppf([lower, 1 - lower]), atol=1e-4)
