@@ -7,17 +7,16 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from cidet.errors import InputError
-from cidet.models.detector import GradientDetector
 from cidet.models.parts.aasist_encoder import POOL_WIDTH, EncoderBlock
 from cidet.models.parts.aasist_graph import GraphBackEnd
 from cidet.models.parts.aasist_weights import read_published
-from cidet.models.parts.crops import clip_lengths, crop_starts, tiled_crop
+from cidet.models.parts.crops import LONGEST_CROP_S
 from cidet.models.parts.fast_ops import max_of_triples, selu_
 from cidet.models.parts.pieces import map_clips
+from cidet.models.parts.two_logits import READOUT_DROPOUT, TwoLogitDetector
 from cidet.settings import check_count, check_counts, check_number
 from cidet.transforms.precision import at_least_float32, full_precision
 from cidet.transforms.sinc import SincFilterbank, mel_edges_hz
@@ -25,20 +24,14 @@ from cidet.transforms.sinc import SincFilterbank, mel_edges_hz
 BAND_COUNT = 70
 FILTER_TAPS = 129
 ROWS = BAND_COUNT // POOL_WIDTH
-READOUT_DROPOUT = 0.5
 SPEECH_BAND_VARIANCE = 5e-5  # about the published weights' value
-SPOOF, BONAFIDE = 0, 1
 
 _PIECE_SAMPLES = 2**16
-_LONGEST_CROP_S = 30
 _MOST_NODES = 1000
 
 
-class AASIST(GradientDetector):
+class AASIST(TwoLogitDetector):
     """The defaults are the published full-size model and recipe."""
-
-    training_crop = "random"
-    class_weights: Tensor
 
     def __init__(
         self,
@@ -55,13 +48,12 @@ class AASIST(GradientDetector):
         weight_decay: float = 1e-4,
         final_learning_rate: float = 5e-6,
     ) -> None:
-        super().__init__()
         check_counts("channels", channels)
         node_samples = POOL_WIDTH ** (len(channels) + 1)
         # Batch norm needs two temporal nodes to train on a single clip.
         shortest_samples = FILTER_TAPS - 1 + 2 * node_samples
         # Attention grows with the square of the nodes, and no weight's size bounds it.
-        longest_s = min(_LONGEST_CROP_S, _MOST_NODES * node_samples / self.sample_rate)
+        longest_s = min(LONGEST_CROP_S, _MOST_NODES * node_samples / self.sample_rate)
         check_number("crop_s", crop_s, shortest_samples / self.sample_rate, longest_s)
         check_count("branch_width", branch_width)
         check_number("spectral_pool_ratio", spectral_pool_ratio, above=0, at_most=1)
@@ -69,15 +61,12 @@ class AASIST(GradientDetector):
         check_number("branch_pool_ratio", branch_pool_ratio, above=0, at_most=1)
         check_number("node_temperature", node_temperature, above=0)
         check_number("branch_temperature", branch_temperature, above=0)
-        check_number("bonafide_weight", bonafide_weight, above=0, below=1)
         check_number("weight_decay", weight_decay, at_least=0)
         check_number("final_learning_rate", final_learning_rate, at_least=0)
 
-        self.crop_samples = self.window_samples = round(crop_s * self.sample_rate)
+        super().__init__(crop_s, bonafide_weight)
         self.weight_decay = weight_decay
         self.final_learning_rate = final_learning_rate
-        class_weights = torch.tensor([1 - bonafide_weight, bonafide_weight])
-        self.register_buffer("class_weights", class_weights, persistent=False)
 
         # Pooling by threes would discard the 70th band, so it is never computed.
         edges_hz = mel_edges_hz(BAND_COUNT, self.sample_rate)[: ROWS * POOL_WIDTH + 1]
@@ -99,16 +88,7 @@ class AASIST(GradientDetector):
         self.dropout = nn.Dropout(READOUT_DROPOUT)
         self.output = nn.Linear(self.graph.embedding_width, 2)
 
-    def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return self.logits(waveform, lengths)[:, BONAFIDE]
-
-    def loss(self, waveform: Tensor, lengths: Tensor, is_bonafide: Tensor) -> Tensor:
-        logits = self.logits(waveform, lengths)
-        classes = torch.where(is_bonafide.bool(), BONAFIDE, SPOOF)
-        return F.cross_entropy(logits, classes, self.class_weights)
-
     def logits(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, 2): spoof, then bona fide."""
         embedding = self.embed(waveform, lengths)
         with full_precision(waveform.device):
             return self.output(self.dropout(embedding))
@@ -122,9 +102,7 @@ class AASIST(GradientDetector):
 
     def encode(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, channels, 23, time): the encoder's output for each clip's crop."""
-        lengths = clip_lengths(waveform, lengths)
-        starts = crop_starts(lengths, self.crop_samples, random=self.training)
-        crops = tiled_crop(waveform, lengths, starts, self.crop_samples)
+        crops = self.crop(waveform, lengths)
         if self.training:  # batch statistics tie the clips together
             return self._encode_crops(crops)
         return map_clips(self._encode_crops, crops, _PIECE_SAMPLES)

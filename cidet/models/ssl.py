@@ -7,17 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from cidet.errors import InputError
-from cidet.models.aasist import BONAFIDE, READOUT_DROPOUT, SPOOF
-from cidet.models.detector import Clips, GradientDetector
+from cidet.models.detector import Clips
 from cidet.models.parts.aasist_graph import GraphBackEnd
-from cidet.models.parts.crops import LONGEST_CROP_S, clip_lengths, crop_starts, tiled_crop
+from cidet.models.parts.crops import LONGEST_CROP_S
 from cidet.models.parts.pieces import map_clips
 from cidet.models.parts.ssl_encoder import NODE_WIDTH, ROWS, NodeEncoder
 from cidet.models.parts.ssl_front_end import MAX_LAYERS, SSLFrontEnd
+from cidet.models.parts.two_logits import READOUT_DROPOUT, TwoLogitDetector
 from cidet.settings import check_choice, check_number
 from cidet.transforms.precision import full_precision
 
@@ -27,15 +26,13 @@ _PIECE_SAMPLES = 2**17
 _SLOWEST_USEFUL_FROZEN_RATE = 1e-5
 
 
-class SSL(GradientDetector):
+class SSL(TwoLogitDetector):
     """The defaults are the published model and recipe.
 
     `fit` or `load_state_dict` must come first: either one adds `front_end` and `encoder`, whose
     sizes follow from the pretrained model.
     """
 
-    training_crop = "random"
-    class_weights: Tensor
     front_end: SSLFrontEnd
     encoder: NodeEncoder
 
@@ -51,7 +48,6 @@ class SSL(GradientDetector):
         bonafide_weight: float = 0.9,
         weight_decay: float = 1e-4,
     ) -> None:
-        super().__init__()
         if not isinstance(model_name, str) or not model_name:
             raise InputError(f"model_name must name a Hugging Face model; not {model_name!r}.")
         if not isinstance(model_folder, str | None):
@@ -62,15 +58,12 @@ class SSL(GradientDetector):
         check_number("front_end_learning_rate", front_end_learning_rate, above=0)
         # Two temporal nodes take six 20 ms frames. Attention grows with the square of the crop.
         check_number("crop_s", crop_s, at_least=0.125, at_most=LONGEST_CROP_S)
-        check_number("bonafide_weight", bonafide_weight, above=0, below=1)
         check_number("weight_decay", weight_decay, at_least=0)
 
+        super().__init__(crop_s, bonafide_weight)
         self.model_name, self.model_folder, self.layers = model_name, model_folder, layers
         self.freeze_front_end = freeze_front_end
         self.front_end_learning_rate, self.weight_decay = front_end_learning_rate, weight_decay
-        self.crop_samples = self.window_samples = round(crop_s * self.sample_rate)
-        class_weights = torch.tensor([1 - bonafide_weight, bonafide_weight])
-        self.register_buffer("class_weights", class_weights, persistent=False)
 
         self.graph = GraphBackEnd(
             spectral_nodes=ROWS,
@@ -105,19 +98,9 @@ class SSL(GradientDetector):
         self.encoder = NodeEncoder(front_end.width)
         self.to(self.output.weight).train(self.training)
 
-    def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return self.logits(waveform, lengths)[:, BONAFIDE]
-
-    def loss(self, waveform: Tensor, lengths: Tensor, is_bonafide: Tensor) -> Tensor:
-        classes = torch.where(is_bonafide.bool(), BONAFIDE, SPOOF)
-        return F.cross_entropy(self.logits(waveform, lengths), classes, self.class_weights)
-
     def logits(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, 2): spoof, then bona fide."""
-        lengths = clip_lengths(waveform, lengths)
-        starts = crop_starts(lengths, self.crop_samples, random=self.training)
         # Tiled, not padded: group norm and the input's normalisation would both see padding.
-        crops = tiled_crop(waveform, lengths, starts, self.crop_samples)
+        crops = self.crop(waveform, lengths)
         if self.training:  # batch statistics tie the clips together
             return self._crop_logits(crops)
         return map_clips(self._crop_logits, crops, _PIECE_SAMPLES)
