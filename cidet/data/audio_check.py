@@ -1,12 +1,11 @@
 """Decoding a whole split, so that a bad clip stops a run before training starts."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+from cidet.cores import core_count
 from cidet.data.audio import read_audio
 from cidet.data.columns import N_EXAMPLES
 from cidet.data.manifest import Manifest
@@ -21,7 +20,7 @@ _MAX_PROCESSES = 16
 def clip_lengths(manifest: Manifest) -> Iterator[int | InputError]:
     """For each trial in turn, its number of samples at 16 kHz or what is wrong with its file."""
     paths = manifest.trials["path"].tolist()
-    n_processes = min(len(paths) // _CLIPS_PER_PROCESS, _core_count(), _MAX_PROCESSES)
+    n_processes = min(len(paths) // _CLIPS_PER_PROCESS, core_count(), _MAX_PROCESSES)
     if n_processes < 2:
         yield from map(_length_or_fault, paths)
         return
@@ -58,8 +57,3 @@ def _length_or_fault(path: str) -> int | InputError:
         return len(read_audio(path))
     except InputError as error:
         return error
-
-
-def _core_count() -> int:
-    """A cluster job may use only some of its machine's cores."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,11 +1,10 @@
 """The settings under `trainer`: what is learnt, and on which hardware."""
 
-import os
-import sys
 from dataclasses import dataclass
 
 import torch
 
+from cidet.cores import core_count
 from cidet.errors import InputError
 from cidet.settings import check_choice, check_count, check_number
 
@@ -77,9 +76,7 @@ class Hardware:
     def worker_count(self) -> int:
         if self.loader_workers != "auto":
             return int(self.loader_workers)
-        # Slurm may give a job only some of a node's cores.
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        spare = max(0, cores // self.devices - 1)
+        spare = max(0, core_count() // self.devices - 1)
         return min(_MAX_LOADER_WORKERS, spare) if self.uses_cuda else 0
 
     def precision_for(self, recipe: Recipe) -> str:

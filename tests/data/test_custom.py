@@ -145,7 +145,7 @@ def test_any_file_name_survives_the_csv(tmp_path_factory, names, delimiter):
 def test_processes_check_clips_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(audio_check, "_CLIPS_PER_PROCESS", 2)
     monkeypatch.setattr(audio_check, "_CLIPS_PER_TASK", 2)
-    monkeypatch.setattr(audio_check, "_core_count", lambda: 2)
+    monkeypatch.setattr(audio_check, "core_count", lambda: 2)
     for n in range(1, 8):
         write_audio(tmp_path / ("fake" if n < 4 else "real") / f"{n}.wav", np.zeros(n * 99), 16000)
     manifest = load_manifest("custom", "eval", tmp_path)
