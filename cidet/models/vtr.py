@@ -25,6 +25,7 @@ from cidet.models.parts.vocal_tract.rules import RULES, Rulebook
 from cidet.models.parts.vocal_tract.study_tests import Trial, run_tests
 from cidet.models.parts.vocal_tract.tracts import Tracts, measure_tracts
 from cidet.settings import check_choice
+from cidet.wording import first_few
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class VocalTractReconstruction(Detector):
                 "vtr found nothing to check in %d of %d clips (%s). Their score is neutral: %.4f.",
                 len(neutral),
                 len(names),
-                ", ".join(neutral[:_NAMED_CLIPS] + ["..."] * (len(neutral) > _NAMED_CLIPS)),
+                first_few(neutral, _NAMED_CLIPS),
                 -self.rulebook.neutral_shares[rule],
             )
         scores = [0 - shares[rule] for shares, _ in judged]  # 0 - 0 is not written as -0.0

@@ -19,6 +19,7 @@ from cidet.models import Detector, build_detector
 from cidet.models.parts.torch_files import load_plain, no_larger_than
 from cidet.scoring import Calibration
 from cidet.transforms import simulator_label
+from cidet.versioned import check_version
 
 FORMAT_VERSION = 1
 
@@ -91,8 +92,7 @@ class Checkpoint:
                 "use weights=FILE and name the detector."
             )
         try:
-            if (version := content["cidet"]["format_version"]) > FORMAT_VERSION:
-                raise InputError(f"{path} has format {version}, from a newer cidet. Upgrade cidet.")
+            check_version(path, content["cidet"]["format_version"], FORMAT_VERSION)
             checkpoint = cls.from_plain(content)
             _check_types(checkpoint.description)
         except (LookupError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
