@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.nn.utils import vector_to_parameters
 
 from cidet.errors import InputError
 from cidet.models import build_detector
-from cidet.training.checkpoint import Checkpoint
+from cidet.training.checkpoint import Checkpoint, weights_digest, weights_of
 
 RAWNET = {"name": "rawnet2", "architecture": "rawnet2", "channels": [4, 4], "gru_width": 8}
 
@@ -47,6 +48,24 @@ def test_settings_cannot_build_more_than_the_weights_hold(load, settings):
     assert load(weights, detector=RAWNET).detector().output.in_features == 8
     with pytest.raises(InputError, match=r"larger network|do not fit"):
         load(weights, detector=RAWNET | settings).detector()
+
+
+def test_weights_that_share_one_storage_all_count(load):
+    """As those of a pretrained model may, if it was saved from one flat buffer."""
+    settings = RAWNET | {"gru_width": 512}
+    detector = build_detector(settings)
+    packed = torch.cat([each.detach().flatten() for each in detector.parameters()])
+    vector_to_parameters(packed, detector.parameters())
+    loaded = load(weights_of(detector), detector=settings).detector()
+    assert weights_digest(loaded) == weights_digest(detector)
+
+
+@pytest.mark.parametrize("architecture", ["aasist", "air", "btse", "fastaudio", "rawnet2"])
+def test_detectors_at_full_size_are_not_taken_for_too_large(load, architecture):
+    settings = {"name": architecture, "architecture": architecture}
+    detector = build_detector(settings)
+    loaded = load(weights_of(detector), detector=settings).detector()
+    assert weights_digest(loaded) == weights_digest(detector)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,10 @@ def no_larger_than(weights: Mapping[str, Any]) -> Iterator[None]:
     PyTorch registers a parameter before it fills it, so the memory has not been touched yet.
     """
     tensors = [value for value in weights.values() if isinstance(value, Tensor)]
-    stored = {each.untyped_storage().data_ptr(): each.numel() for each in tensors}
+    stored = {  # several tensors may share one storage
+        each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() // each.itemsize
+        for each in tensors
+    }
     # Twice, because some layers are built and then replaced.
     n_elements = 2 * sum(stored.values()) + _SPARE_ELEMENTS
     n_parameters = 2 * len(tensors) + _SPARE_PARAMETERS
