@@ -1,5 +1,6 @@
 """Reading audio through PyAV, and writing it through soundfile."""
 
+import errno
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _OPEN_OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": "flac,wav,aiff,mp3,aac,mov,ogg,matroska",
 }
+_CONVERT = " Convert it to FLAC, WAV, AIFF, MP3, AAC, M4A, Ogg, Opus or WebM."
 # Python 3.11 gets PyAV 18, which by default refuses a file whose tags are not UTF-8.
 _BAD_TAGS_PASS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 # Headers of lossy files count the encoder's delay and padding, which the decoder drops.
@@ -49,7 +51,9 @@ def read_audio(path: str | Path, sample_rate: int = 16000) -> np.ndarray:
         raise
     except (av.FFmpegError, OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} cannot be decoded as audio: {reason}.") from error
+        # This is all that FFmpeg says of a format that is not on the list.
+        advice = _CONVERT * (getattr(error, "errno", None) == errno.EINVAL)
+        raise InputError(f"{path} cannot be decoded as audio: {reason}.{advice}") from error
     if not content:
         raise InputError(f"{path} holds no samples at {sample_rate} Hz.")
     samples = np.frombuffer(content, np.float32)

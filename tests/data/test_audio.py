@@ -212,6 +212,15 @@ def test_bad_files_are_named_with_the_cause(tmp_path, make, cause):
         read_audio(tmp_path / "a.wav")
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.w64", "W64"), ("a.caf", "CAF"), ("a.au", "AU"), ("a.sph", "NIST")]
+)
+def test_a_sound_file_in_another_format_is_told_the_accepted_ones(tmp_path, name, kind):
+    soundfile.write(tmp_path / name, tone(16000), 16000, format=kind)
+    with pytest.raises(InputError, match=rf"{name} cannot be decoded.*Convert it to FLAC, WAV"):
+        read_audio(tmp_path / name)
+
+
 def test_an_unknown_codec_is_named_as_the_cause(tmp_path):
     path = tmp_path / "a.webm"
     encode(path, "libopus", tone(48000))
