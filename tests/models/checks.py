@@ -8,6 +8,18 @@ batch_lengths = st.lists(st.integers(1, 900) | st.integers(1500, 9000), min_size
 paddings = st.sampled_from([0.0, 1e30, float("inf"), float("nan")])
 
 
+def trained_on(draw_batch, detector, steps, rate, bfloat16):
+    (schedule,) = detector.train().schedules(rate, epochs=1, steps_per_epoch=steps)
+    for _ in range(steps):
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            loss = detector.loss(*draw_batch())
+        loss.backward()
+        schedule.optimizer.step()
+        schedule.optimizer.zero_grad()
+        schedule.step()
+    return detector.eval()
+
+
 @torch.no_grad()
 def assert_scores_ignore_padding_and_neighbours(detector, lengths, padding, levels=(0.1,) * 4):
     generator = torch.Generator().manual_seed(sum(lengths))

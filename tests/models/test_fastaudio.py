@@ -34,15 +34,7 @@ def pulsed_and_steady_noise():
 
 
 def train(detector, steps, rate=1e-3, bfloat16=False):
-    (schedule,) = detector.schedules(rate, epochs=1, steps_per_epoch=steps)
-    for _ in range(steps):
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            loss = detector.loss(*pulsed_and_steady_noise())
-        loss.backward()
-        schedule.optimizer.step()
-        schedule.optimizer.zero_grad()
-        schedule.step()
-    return detector.eval()
+    return checks.trained_on(pulsed_and_steady_noise, detector, steps, rate, bfloat16)
 
 
 @pytest.fixture(scope="module")

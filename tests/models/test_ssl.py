@@ -82,15 +82,7 @@ def tones_and_noise():
 
 
 def train(detector, steps, bfloat16=False):
-    (schedule,) = detector.train().schedules(3e-3, epochs=1, steps_per_epoch=steps)
-    for _ in range(steps):
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            loss = detector.loss(*tones_and_noise())
-        loss.backward()
-        schedule.optimizer.step()
-        schedule.optimizer.zero_grad()
-        schedule.step()
-    return detector.eval()
+    return checks.trained_on(tones_and_noise, detector, steps, 3e-3, bfloat16)
 
 
 @pytest.fixture(scope="module")
