@@ -220,7 +220,7 @@ def test_span_labels_may_come_from_a_spreadsheet(tmp_path):
     ("rows", "message"),
     [
         ([*SPANS, "u7,0,1,speech"], "line 8: the utterance is not among the training clips.*u7"),
-        ([*SPANS, "u0,0,1,cough"], "line 8: the class is not silence or breath or speech"),
+        ([*SPANS, "u0,0,1,cough"], "line 8: the class is not silence, breath or speech"),
         ([*SPANS, "u0,3,3.2,breath"], "line 8: the span ends after u0.*3.000 s.*trimming"),
         ([*SPANS, "u0,-1,1,speech"], "line 8: the start_s is not a time"),
         ([*SPANS, "u0,0,inf,speech"], "line 8: the end_s is not a time"),

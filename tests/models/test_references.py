@@ -92,7 +92,7 @@ def test_weights_of_another_detector_are_refused_and_change_nothing(name, file, 
         (lambda state: {**state, "extra": torch.zeros(1)}, "no place for extra"),
         (lambda state: {**state, "pos_S": state["pos_S"] * torch.nan}, "not finite"),
         (lambda state: {"state_dict": state}, "not a file of published"),
-        (lambda state: {**state, "pos_S": np.zeros(1)}, "not a file of PyTorch weights"),
+        (lambda state: {**state, "pos_S": np.zeros(1)}, "more than plain values"),
     ],
 )
 def test_edited_weights_are_refused(edit, message, folder, tmp_path):
