@@ -38,10 +38,11 @@ def main() -> None:
     if command == "study":
         verb, *arguments = arguments or ["--help"]
         command = f"study {verb}"
-        # These are short, and the collector would spend a fifth of that on scanning libraries.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
     if command in COMMANDS:
+        # The collector would spend a fifth of a short command on scanning libraries.
+        atexit.register(gc.freeze)
+        if command not in ("train", "explain"):  # where a cycle may hold large activations
+            gc.set_threshold(50_000)
         run_command(command, arguments)
     elif command in ("--version", "-V", "version"):
         print(__version__)
