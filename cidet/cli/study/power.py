@@ -32,9 +32,10 @@ _HEADINGS = {
 def run(job: Job) -> None:
     settings, fit_file = job.settings, job.path("fit_file")
     check_choice("figure_format", settings["figure_format"], FIGURE_FORMATS)
-    files = ["power.json", "power.csv", "power_curves.csv", f"power.{settings['figure_format']}"]
+    files = ["power.json", "power.csv", "power_curves.csv"]
+    files += [f"power.{suffix}" for suffix in FIGURE_FORMATS]
     folder = job.folder(job.name(["power"], ("overwrite",))).path
-    json_path, designs_path, curves_path, figure_path = paths = [folder / name for name in files]
+    json_path, designs_path, curves_path, *figures = paths = [folder / name for name in files]
     check_overwrite(job, paths, fit_file)
     groups = [settings[key] for key in ("hearing_group", "implant_group")]
     names = [None if group is None else str(group) for group in groups]
@@ -62,7 +63,9 @@ def run(job: Job) -> None:
     }
     write_csv(designs_path, plan.designs)
     write_csv(curves_path, plan.curves)
-    with atomic_path(figure_path) as scratch:
+    for earlier in figures:
+        earlier.unlink(missing_ok=True)
+    with atomic_path(folder / f"power.{settings['figure_format']}") as scratch:
         figure.savefig(scratch, dpi=120)
     write_text(json_path, json.dumps(json_safe(content), indent=2) + "\n")
 
