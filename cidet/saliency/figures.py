@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cidet.report.figures import Panel, Plot
+from cidet.report.plot import Panel, Plot
 from cidet.saliency import panels
 from cidet.saliency.clip_maps import FATE, HEARD, ORIGINAL, THROUGH, ClipMaps
 from cidet.saliency.summary import MeanMask, Summary

@@ -10,14 +10,13 @@ from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
-from cidet.report.panels import STYLES
+from cidet.palette import BLUE, GREEN, ORANGE, STYLES, VERMILION, YELLOW
 from cidet.saliency.clip_maps import HEARD, ORIGINAL, THROUGH
 from cidet.saliency.plane import HOP_S, MEL_BANDS
 from cidet.saliency.summary import BAND_EDGES_HZ, FATES, MeanMask
 
 _VIEW_STYLES = dict(zip((ORIGINAL, HEARD, THROUGH), STYLES, strict=False))
-_FATE_COLOURS = dict(zip(FATES, ("#0072B2", "#D55E00", "#F0E442", "#009E73"), strict=True))
-_MASK_COLOUR = "#E69F00"
+_FATE_COLOURS = dict(zip(FATES, (BLUE, VERMILION, YELLOW, GREEN), strict=True))
 _LEGEND_BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.24), "ncols": 2}
 
 
@@ -39,7 +38,7 @@ def draw_mean_mask(mean: MeanMask, centres_hz: np.ndarray, axes: Axes) -> None:
 def draw_overlay(mel_db: np.ndarray, mask: np.ndarray, centres_hz: np.ndarray, axes: Axes) -> None:
     _draw_plane(axes, mel_db, centres_hz, cmap="gray_r")
     shown = np.ma.masked_equal(mask, 0)
-    _draw_plane(axes, shown, centres_hz, cmap=ListedColormap([_MASK_COLOUR]), alpha=0.5)
+    _draw_plane(axes, shown, centres_hz, cmap=ListedColormap([ORANGE]), alpha=0.5)
 
 
 def draw_fates(mel_db: np.ndarray, fate: np.ndarray, centres_hz: np.ndarray, axes: Axes) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cidet.files import atomic_path
-from cidet.report.figures import Plot
+from cidet.report.plot import Plot
 from cidet.saliency.explanation import INCOMPLETE, NO_EFFECT, PASSED
 from cidet.saliency.plane import HOP_S
 from cidet.saliency.summary import Summary
@@ -63,15 +63,12 @@ def view_metrics(view: View, tables: Mapping[str, pd.DataFrame]) -> dict[str, An
 
 
 def cautions(clips: pd.DataFrame) -> list[str]:
+    is_incomplete = clips["status"] == INCOMPLETE
     is_weak = (clips["status"] == PASSED) & (clips["score"] <= clips["baseline_score"])
-    counts = {
-        "are incomplete, and left out of every mean. Try method=occlusion, which has no such error": (
-            clips["status"] == INCOMPLETE
-        ),
-        "are of clips that favour the target no more than the flat baseline does, so they show "
-        "little of why the detector decides as it does": is_weak,
-        "cover only the detector's window of a longer clip": (
-            clips["explained_s"] < clips["duration_s"]
-        ),
-    }
-    return [f"{n.sum()} of {len(n)} maps {what}." for what, n in counts.items() if n.any()]
+    is_cut = clips["explained_s"] < clips["duration_s"]
+    kinds = [
+        (is_incomplete, "are incomplete, and left out of every mean. Try method=occlusion"),
+        (is_weak, "say little: their clips favour the target no more than the flat baseline does"),
+        (is_cut, "cover only the detector's window of a longer clip"),
+    ]
+    return [f"{maps.sum()} of {len(maps)} maps {what}." for maps, what in kinds if maps.any()]
