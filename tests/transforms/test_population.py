@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cidet.cli.job import config_option
+from cidet.cli.composition import config_option
 from cidet.errors import InputError
 from cidet.transforms import GMT, Population, build_simulator, simulator_label
 from cidet.transforms.noise import uniform_noise
