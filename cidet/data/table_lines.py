@@ -33,6 +33,8 @@ def read_lines(path: Path) -> dict[str, list[str]]:
         return {"": _text_lines(path)}
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist.") from error
+    except IsADirectoryError as error:
+        raise InputError(f"{path} is a folder. Name a file.") from error
     except UnicodeDecodeError as error:
         advice = 'Save it as UTF-8 (in Excel, "CSV UTF-8" or .xlsx)'
         raise InputError(f"{path} is not UTF-8 text. {advice}.") from error
