@@ -80,9 +80,9 @@ def asv_table() -> pd.DataFrame:
 
 def trial_table(listeners: int) -> pd.DataFrame:
     # Imported here, so that it is no part of other measurements' memory.
-    from cidet.study.model import Population, simulate_trials
+    from cidet.study.model import Crowd, simulate_trials
 
-    crowd = Population(b={"all": -0.8}, d={"all": 1.6}, sd_b=0.5, sd_d=0.5, rho=-0.6)
+    crowd = Crowd(b={"all": -0.8}, d={"all": 1.6}, sd_b=0.5, sd_d=0.5, rho=-0.6)
     attacks = {name: (n - 6) / 6 for n, name in enumerate(_EVAL_ATTACKS)}
     return simulate_trials(
         crowd, n_listeners={"all": listeners}, n_trials=TRIALS_EACH, seed=0, attacks=attacks

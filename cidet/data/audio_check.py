@@ -17,7 +17,7 @@ _CLIPS_PER_TASK = 100
 _MAX_PROCESSES = 16
 
 
-def clip_lengths(manifest: Manifest) -> Iterator[int | InputError]:
+def decoded_lengths(manifest: Manifest) -> Iterator[int | InputError]:
     """For each trial in turn, its number of samples at 16 kHz or what is wrong with its file."""
     paths = manifest.trials["path"].tolist()
     n_processes = min(len(paths) // _CLIPS_PER_PROCESS, core_count(), _MAX_PROCESSES)
@@ -31,7 +31,7 @@ def clip_lengths(manifest: Manifest) -> Iterator[int | InputError]:
 def check_audio(manifest: Manifest, on_clip: Callable[[], object] | None = None) -> np.ndarray:
     """Each trial's number of samples at 16 kHz. `on_clip` is called once per clip."""
     lengths, examples, n_faults = [], [], 0
-    for outcome in clip_lengths(manifest):
+    for outcome in decoded_lengths(manifest):
         if isinstance(outcome, int):
             lengths.append(outcome)
         elif (n_faults := n_faults + 1) <= N_EXAMPLES:

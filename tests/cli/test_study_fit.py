@@ -5,10 +5,10 @@ import sys
 import pandas as pd
 import pytest
 
-from cidet.study.model import Population, simulate_trials
+from cidet.study.model import Crowd, simulate_trials
 from cidet.study.trials import write_trials
 
-CROWD = Population({"HP": -0.8, "=CI": -0.3}, {"HP": 1.7, "=CI": 1.0}, 0.5, 0.6, -0.5)
+CROWD = Crowd({"HP": -0.8, "=CI": -0.3}, {"HP": 1.7, "=CI": 1.0}, 0.5, 0.6, -0.5)
 
 
 @pytest.fixture

@@ -5,16 +5,16 @@ import pytest
 from scipy import stats
 
 from cidet.errors import InputError
-from cidet.study.model import Population, fit_model, simulate_trials
+from cidet.study.model import Crowd, fit_model, simulate_trials
 from cidet.study.power import Precision, assume, plan_study, rehearse
 
 STATED = {"d_hearing": 1.8, "d_implant": 1.0, "sd_b": 0.4, "sd_d": 0.5, "rho": -0.5}
-CROWD = assume(**STATED).population
+CROWD = assume(**STATED).crowd
 
 
 @pytest.fixture(scope="module")
 def stored():
-    crowd = Population({"HP": -0.8, "CI": -0.3}, {"HP": 1.7, "CI": 1.0}, 0.5, 0.6, -0.5)
+    crowd = Crowd({"HP": -0.8, "CI": -0.3}, {"HP": 1.7, "CI": 1.0}, 0.5, 0.6, -0.5)
     trials = simulate_trials(crowd, {"HP": 60, "CI": 30}, 40)
     return fit_model(trials.drop(columns="simulated")).as_json()
 
@@ -33,14 +33,14 @@ def test_the_formula_agrees_with_real_refits():
 
 
 def test_alike_listeners_have_the_textbook_variance_of_d():
-    alike = assume(**STATED | {"sd_b": 0, "sd_d": 0}).population
+    alike = assume(**STATED | {"sd_b": 0, "sd_d": 0}).crowd
     z = np.array([0.9, 0.5])  # both classes lie d/2 from the criterion
     each = 2 * stats.norm.cdf(z) * stats.norm.sf(z) / stats.norm.pdf(z) ** 2 / 10
     assert Precision(alike, 20).se(50, 20) == pytest.approx(np.sqrt(each @ [1 / 50, 1 / 20]))
 
 
 def test_many_trials_leave_the_spread_between_listeners():
-    wide = assume(d_hearing=1, d_implant=0.5, sd_b=0.2, sd_d=1.0).population
+    wide = assume(d_hearing=1, d_implant=0.5, sd_b=0.2, sd_d=1.0).crowd
     assert 1 < Precision(wide, 120).se(20, 20) / np.sqrt(2 / 20) < 1.05
 
 
@@ -58,7 +58,7 @@ def test_too_few_hearing_listeners_cannot_be_made_up_for():
 
 
 def test_a_design_grows_where_the_formula_flatters_it():
-    ceiling = assume(**STATED | {"d_hearing": 5.0, "d_implant": 2.5}).population
+    ceiling = assume(**STATED | {"d_hearing": 5.0, "d_implant": 2.5}).crowd
     assert Precision(ceiling, 40).is_rough(30, 30) and not Precision(CROWD, 40).is_rough(30, 30)
     checked = plan_study(ceiling, [40], ["equal"], simulations=16).designs.iloc[0]
     unchecked = plan_study(ceiling, [40], ["equal"], simulations=0).designs.iloc[0]
@@ -67,10 +67,10 @@ def test_a_design_grows_where_the_formula_flatters_it():
 
 def test_stated_values_replace_the_fits(tmp_path, stored):
     assumed = assume(saved(tmp_path, stored), d_implant=1.3)
-    assert assumed.population.d == {"hearing": stored["fixed"]["d"]["HP"], "implant": 1.3}
-    assert assumed.population.sd_d == stored["sd_d"]
+    assert assumed.crowd.d == {"hearing": stored["fixed"]["d"]["HP"], "implant": 1.3}
+    assert assumed.crowd.sd_d == stored["sd_d"]
     assert (assumed.sources["d_implant"], assumed.sources["rho"]) == ("stated", "fit")
-    swapped = assume(tmp_path, hearing_group="CI", implant_group="HP").population
+    swapped = assume(tmp_path, hearing_group="CI", implant_group="HP").crowd
     assert swapped.b["implant"] == stored["fixed"]["b"]["HP"]
 
 

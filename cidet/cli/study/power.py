@@ -42,7 +42,7 @@ def run(job: Job) -> None:
     assumed = assume(fit_file, *names, **{name: settings[name] for name in PARAMETERS})
     options = {name: settings[name] for name in _OPTIONS}
     sizes = listed(job, "n_trials"), listed(job, "n_hearing")
-    plan = plan_study(assumed.population, *sizes, **options)
+    plan = plan_study(assumed.crowd, *sizes, **options)
     cautions = [*assumed.cautions, *plan.cautions]
 
     from cidet.study.power.figure import power_figure

@@ -4,13 +4,13 @@ from cidet.study.model.det import Det, rating_det, ratings_of
 from cidet.study.model.fit import fit_model
 from cidet.study.model.output import save_fit
 from cidet.study.model.result import ModelFit, model_det
-from cidet.study.model.simulate import Population, simulate_trials
+from cidet.study.model.simulate import Crowd, simulate_trials
 from cidet.study.model.summary import summary
 
 __all__ = [
+    "Crowd",
     "Det",
     "ModelFit",
-    "Population",
     "fit_model",
     "model_det",
     "rating_det",

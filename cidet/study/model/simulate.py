@@ -14,7 +14,7 @@ _CONFIDENCE_STEP = 0.4  # of evidence, between neighbouring ratings
 
 
 @dataclass(frozen=True)
-class Population:
+class Crowd:
     """The model's parameters; `b` and `d` are by group."""
 
     b: Mapping[str, float]
@@ -40,7 +40,7 @@ class Population:
 
 
 def simulate_trials(
-    population: Population,
+    crowd: Crowd,
     n_listeners: Mapping[str, int],
     n_trials: int,
     seed: int | list[int] = 0,
@@ -53,15 +53,15 @@ def simulate_trials(
     """
     rng, attacks = np.random.default_rng(seed), attacks or {"fake": 0.0}
     groups = np.repeat(list(n_listeners), list(n_listeners.values()))
-    b, d = (np.array([[by[group]] for group in groups]) for by in (population.b, population.d))
+    b, d = (np.array([[by[group]] for group in groups]) for by in (crowd.b, crowd.d))
     truth = np.arange(n_trials) % 2
     item = rng.integers(n_stimuli // 2, size=(len(groups), n_trials))
     stimulus, attack = 2 * item + truth, np.where(truth, len(attacks), item % len(attacks))
 
-    shifts = rng.standard_normal((len(groups), 2)) @ loadings(population.spreads).T
+    shifts = rng.standard_normal((len(groups), 2)) @ loadings(crowd.spreads).T
     level = b + d * truth + shifts[:, truth] - np.array([*attacks.values(), 0])[attack]
-    level += rng.normal(0, population.sd_stimulus, n_stimuli)[stimulus]
-    evidence = (level + LINKS[population.link].quantile(rng.random(level.shape))).ravel()
+    level += rng.normal(0, crowd.sd_stimulus, n_stimuli)[stimulus]
+    evidence = (level + LINKS[crowd.link].quantile(rng.random(level.shape))).ravel()
     return pd.DataFrame(
         {
             "listener": _codes("L", len(groups)).repeat(n_trials),

@@ -1,4 +1,4 @@
-"""The population that a study is planned for: from a fit to people, or as stated."""
+"""The crowd that a study is planned for: from a fit to people, or as stated."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from cidet.errors import InputError
 from cidet.settings import check_number
-from cidet.study.model import Population
+from cidet.study.model import Crowd
 from cidet.study.model.output import FIT_FILE, read_fit_file
 
 HEARING, IMPLANT = ROLES = "hearing", "implant"
@@ -17,7 +17,7 @@ _USUAL_NAMES = {HEARING: ("hp", "nh", "hearing"), IMPLANT: ("ci", "implant")}
 
 @dataclass(frozen=True)
 class Assumptions:
-    population: Population
+    crowd: Crowd
     values: dict[str, Any]  # by the names in PARAMETERS
     sources: dict[str, str]  # stated, fit or default
     cautions: list[str]
@@ -55,9 +55,9 @@ def assume(
     defaults |= {"rho": 0.0, "link": "probit"}
     values = {name: (defaults | given)[name] for name in PARAMETERS}
     b, d = ({role: values[f"{each}_{role}"] for role in ROLES} for each in "bd")
-    population = Population(b, d, **{n: values[n] for n in ("sd_b", "sd_d", "rho", "link")})
+    crowd = Crowd(b, d, **{n: values[n] for n in ("sd_b", "sd_d", "rho", "link")})
     sources = {n: "stated" if n in stated else "fit" if n in given else "default" for n in values}
-    return Assumptions(population, values, sources, cautions)
+    return Assumptions(crowd, values, sources, cautions)
 
 
 def _from_fit(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from cidet.errors import InputError
 from cidet.settings import check_number
-from cidet.study.model import Population
+from cidet.study.model import Crowd
 from cidet.study.power.precision import Precision
 from cidet.study.power.rehearsal import rehearse
 
@@ -74,7 +74,7 @@ class _Way:
     def by_simulation(self, n_implant: int, n_studies: int, seed: int) -> dict[str, Any]:
         """The goal is missed only by more than the simulation's own noise."""
         found = rehearse(
-            self.precision.population,
+            self.precision.crowd,
             *self.sizes(n_implant),
             self.precision.n_trials,
             n_studies=n_studies,
@@ -104,7 +104,7 @@ class _Way:
 
 
 def plan_study(
-    population: Population,
+    crowd: Crowd,
     n_trials: Sequence[int] = (20,),
     n_hearing: Sequence[int | str] = (EQUAL,),
     *,
@@ -131,7 +131,7 @@ def plan_study(
         check_number(f"n_hearing, unless {EQUAL},", each, MIN_LISTENERS, MAX_LISTENERS, whole=True)
     if not 0 < len(n_trials) * len(n_hearing) <= _MAX_DESIGNS:
         raise InputError(f"n_trials and n_hearing must make 1 to {_MAX_DESIGNS} combinations.")
-    precisions = [Precision(population, each, parameter) for each in n_trials]
+    precisions = [Precision(crowd, each, parameter) for each in n_trials]
     difference = precisions[0].difference
     if abs(difference) < 1e-9 and interval_width is None and n_implant is None:
         raise InputError(

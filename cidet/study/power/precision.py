@@ -5,7 +5,7 @@ from scipy.special import gammaln, nctdtr
 
 from cidet.errors import InputError
 from cidet.settings import check_choice, check_number
-from cidet.study.model import Population
+from cidet.study.model import Crowd
 from cidet.study.model.inference import Margin
 from cidet.study.model.likelihood import Cells, loadings
 from cidet.study.model.links import LINKS
@@ -24,19 +24,19 @@ _CONTRASTS = {"b": [1, 0, -1, 0, 0, 0, 0, 0], "d": [-1, 1, 1, -1, 0, 0, 0, 0]}
 class Precision:
     """From the exact Fisher information of one listener, who hears targets half of the time."""
 
-    def __init__(self, population: Population, n_trials: int, parameter: str = "d") -> None:
+    def __init__(self, crowd: Crowd, n_trials: int, parameter: str = "d") -> None:
         check_number("n_trials", n_trials, 4, MAX_TRIALS, whole=True)
         check_choice("parameter", parameter, _CONTRASTS)
-        levels = [[population.b[role], population.b[role] + population.d[role]] for role in ROLES]
-        parameters = np.r_[np.ravel(levels), population.spreads]
-        self.population, self.n_trials, self.parameter = population, n_trials, parameter
+        levels = [[crowd.b[role], crowd.b[role] + crowd.d[role]] for role in ROLES]
+        parameters = np.r_[np.ravel(levels), crowd.spreads]
+        self.crowd, self.n_trials, self.parameter = crowd, n_trials, parameter
         sds = np.linalg.norm(loadings(parameters), axis=1)
-        blurred = np.abs(levels) / np.hypot(1, sds / LINKS[population.link].quantile(0.84))
-        self._rare_answers = n_trials / 2 * LINKS[population.link].cdf(-blurred).min(axis=1)
+        blurred = np.abs(levels) / np.hypot(1, sds / LINKS[crowd.link].quantile(0.84))
+        self._rare_answers = n_trials / 2 * LINKS[crowd.link].cdf(-blurred).min(axis=1)
         self._contrast = np.array(_CONTRASTS[parameter], float)
         self.difference = float(self._contrast @ parameters)
         self._information = {
-            role: _expected_information(parameters, population.link, index, n_trials)
+            role: _expected_information(parameters, crowd.link, index, n_trials)
             for index, role in enumerate(ROLES)
         }
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cidet.progress import progress_bar
-from cidet.study.model import Population, simulate_trials
+from cidet.study.model import Crowd, simulate_trials
 from cidet.study.model.design import Design
 from cidet.study.model.fit import exact_fit
 from cidet.study.model.links import LINKS
@@ -21,7 +21,7 @@ class Rehearsal(NamedTuple):
 
 
 def rehearse(
-    population: Population,
+    crowd: Crowd,
     n_hearing: int,
     n_implant: int,
     n_trials: int,
@@ -34,8 +34,8 @@ def rehearse(
     sizes, outcomes = {HEARING: n_hearing, IMPLANT: n_implant}, []
     with progress_bar("Simulating", n_studies, "study") as bar:
         for study in range(n_studies):
-            design = Design(simulate_trials(population, sizes, n_trials, [seed, study]), None, [])
-            fit = exact_fit(design, LINKS[population.link])
+            design = Design(simulate_trials(crowd, sizes, n_trials, [seed, study]), None, [])
+            fit = exact_fit(design, LINKS[crowd.link])
             row = design.row(parameter, HEARING) - design.row(parameter, IMPLANT)
             if fit.converged and np.isfinite(value := fit.value(row)):
                 outcomes.append((value, fit.margin.half_width(fit.se(row), 1 - alpha)))
@@ -43,7 +43,7 @@ def rehearse(
     if not outcomes:
         return Rehearsal(0.0, 0.0, np.nan, np.nan, n_studies)
     values, reaches = np.transpose(outcomes)
-    true = getattr(population, parameter)
+    true = getattr(crowd, parameter)
     power = float((np.abs(values) > reaches).sum() / n_studies)
     return Rehearsal(
         power,

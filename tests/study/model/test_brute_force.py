@@ -7,13 +7,13 @@ from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import log_expit, log_ndtr, logsumexp, ndtr
 
-from cidet.study.model import Population, fit_model, simulate_trials
+from cidet.study.model import Crowd, fit_model, simulate_trials
 from cidet.study.model.design import Design
 from cidet.study.model.laplace import Laplace
 from cidet.study.model.links import LINKS
 
 LOG_CDF = {"probit": log_ndtr, "logit": log_expit}
-CROWD = Population({"a": -0.8, "b": -0.3}, {"a": 1.7, "b": 1.0}, 0.6, 0.8, -0.5)
+CROWD = Crowd({"a": -0.8, "b": -0.3}, {"a": 1.7, "b": 1.0}, 0.6, 0.8, -0.5)
 
 
 def grid_loglik(trials, fixed, sd_b, sd_d, rho, link="probit"):
@@ -153,7 +153,7 @@ def test_with_many_trials_a_contrast_is_students_t_test():
 
 
 def test_a_large_crossed_study_recovers_its_parameters():
-    crowd = Population(CROWD.b, CROWD.d, 0.5, 0.6, -0.5, sd_stimulus=0.5, link="logit")
+    crowd = Crowd(CROWD.b, CROWD.d, 0.5, 0.6, -0.5, sd_stimulus=0.5, link="logit")
     trials = simulate_trials(crowd, {"a": 100, "b": 100}, 80, seed=4, n_stimuli=60)
     fit = fit_model(trials, "logit", stimulus_effect=True)
     true = [-0.8, 1.7, -0.3, 1.0, 0.5, 0.6, -0.5, 0.5]

@@ -9,7 +9,7 @@ from scipy.special import expit, ndtr, ndtri
 from scipy.stats import norm
 
 from cidet.study.model import (
-    Population,
+    Crowd,
     figures,
     fit_model,
     model_det,
@@ -21,7 +21,7 @@ from cidet.study.model import (
 
 @pytest.fixture(scope="module")
 def trials():
-    crowd = Population({"g": -0.9}, {"g": 1.6}, 0.7, 0.8, -0.3)
+    crowd = Crowd({"g": -0.9}, {"g": 1.6}, 0.7, 0.8, -0.3)
     return simulate_trials(crowd, {"g": 200}, 80, attacks={"easy": 0.7, "$hard_{$": -0.7})
 
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cidet.errors import InputError
-from cidet.study.model import Population, fit_model, simulate_trials, summary
+from cidet.study.model import Crowd, fit_model, simulate_trials, summary
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-CROWD = Population({"HP": -0.8, "CI": -0.3}, {"HP": 1.7, "CI": 1.0}, 0.5, 0.6, -0.5)
+CROWD = Crowd({"HP": -0.8, "CI": -0.3}, {"HP": 1.7, "CI": 1.0}, 0.5, 0.6, -0.5)
 
 
 @pytest.fixture
