@@ -34,7 +34,7 @@ def read_saliency(runs: Sequence[Run]) -> tuple[Table, list[StoredPlot]]:
     caption = (
         "Maps that fail the completeness bound or have no effect are not averaged. A map means "
         "something if deleting its most salient 30% lowers the score more than deleting random "
-        "regions does, and if it overlaps the map of shuffled weights no more than by chance."
+        "regions does, and if it overlaps the map of shuffled weights little beyond chance."
     )
     table, plots = Table("saliency", "Checks of the saliency maps", caption), []
     for run in runs:
@@ -88,7 +88,7 @@ def _add_finished(table: Table, run: Run) -> list[StoredPlot]:
         {"job": run.name, "status": run.state, "view": view, **views[view]} for view in views
     ]
     for note in metrics["notes"]:
-        table.note(note)
+        table.note(f"{run.name}: {note}".removeprefix(".: "))
     return plots
 
 

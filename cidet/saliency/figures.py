@@ -89,17 +89,17 @@ class Figures:
         title = f"What the implant does to the original's salient regions. {self._target()}"
         caption = (
             "A region is lost if it leaves the mask and occlusion agrees, and unconfirmed if it "
-            "leaves the mask but occlusion does not agree."
+            "leaves the mask but occlusion does not agree. Even between unrelated masks, about "
+            f"{self.top_share:.0%} would still count."
         )
         return Plot("through_implant", title, caption, shown, 2, _PLANE_HEIGHT_IN)
 
     def _deletion(self) -> Plot:
+        by_view = dict(list(self.tables["deletion"].groupby("view")))
         shown = [
-            Panel(
-                f"{self.titles[str(view)]} (n = {rows['n_clips'].iloc[0]})",
-                partial(panels.draw_deletion, rows),
-            )
-            for view, rows in self.tables["deletion"].groupby("view", sort=False)
+            Panel(title, partial(panels.draw_deletion, by_view[view]))
+            for view, title in self.titles.items()
+            if view in by_view
         ]
         caption = (
             "Regions are set to the flat baseline, most salient first or in random order. A map "

@@ -52,13 +52,13 @@ def draw_fates(mel_db: np.ndarray, fate: np.ndarray, centres_hz: np.ndarray, axe
 
 def draw_band_shares(bands: pd.DataFrame, labels: Mapping[str, str], axes: Axes) -> None:
     """`bands` holds one group's rows; `labels` names the views to show."""
-    shown = bands[bands["view"].isin(list(labels))]
-    if shown.empty:
+    shown = {view: rows for view in labels if len(rows := bands[bands["view"] == view])}
+    if not shown:
         draw_message("No map passed its checks.", axes)
         return
-    height = 0.8 / shown["view"].nunique()
-    for n, (view, rows) in enumerate(shown.groupby("view", sort=False)):
-        style, places = _VIEW_STYLES[str(view)], np.arange(len(rows)) + 0.4 - (n + 0.5) * height
+    height = 0.8 / len(shown)
+    for n, (view, rows) in enumerate(shown.items()):
+        style, places = _VIEW_STYLES[view], np.arange(len(rows)) + 0.4 - (n + 0.5) * height
         look: dict[str, Any] = {"color": style.colour, "hatch": style.hatch, "ec": "white"}
         errors = {"xerr": 100 * rows["share_of_mask_se"], "error_kw": {"linewidth": 0.7}}
         axes.barh(places, 100 * rows["share_of_mask"], height, label=labels[view], **look, **errors)
@@ -95,7 +95,8 @@ def draw_deletion(deletion: pd.DataFrame, axes: Axes) -> None:
         axes.fill_between(
             percents, -mean - error, error - mean, color=style.colour, alpha=0.2, lw=0
         )
-    axes.set(xlabel="Area deleted (%)", ylabel="Change in the target's score")
+    n_clips = deletion["n_clips"].iloc[0]
+    axes.set(xlabel=f"Area deleted (%), n = {n_clips}", ylabel="Change in the target's score")
     axes.grid()
     axes.legend(**_LEGEND_BELOW)
 
