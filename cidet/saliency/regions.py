@@ -1,8 +1,11 @@
 """XRAI's region step (Kapishnikov et al., ICCV 2019): from scattered attributions to regions."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import isqrt
 
 import numpy as np
+import torch
 from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_array
 from skimage.segmentation import felzenszwalb
@@ -23,9 +26,11 @@ def segment(image: np.ndarray) -> csr_array:
     """(cells, segments), 1 where a segment holds a cell. Segments overlap."""
     scaled = 2 * (image.astype(float) - image.min()) / (np.ptp(image) or 1) - 1
     square = resize(scaled, _IMAGE_SHAPE, order=3, mode="constant")
+    at_scale = partial(felzenszwalb, square, sigma=0.8, min_size=_SMALLEST_SEGMENT_PIXELS)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        segmentations = list(pool.map(at_scale, _SCALES))
     labels, count = [], 0
-    for scale in _SCALES:
-        found = felzenszwalb(square, scale, sigma=0.8, min_size=_SMALLEST_SEGMENT_PIXELS)
+    for found in segmentations:
         labels.append(count + resize(found, image.shape, order=0, preserve_range=True).ravel())
         count += found.max() + 1
 

@@ -151,8 +151,8 @@ def test_only_occlusion_confirms_that_a_region_is_lost(keeps_sound, expected):
     detector = BandLevels({(400, 600): 1, (3800, 4200): 1})
     before = Probe(detector, clip, "bonafide")
     through = Probe(detector, clip, "bonafide", HidesHighBand(keeps_sound))
-    method = Method(top_share=0.15, max_error=1)
-    fate = fates(before, explain(before, method), through, explain(through, method))
+    two_bands, one_band = (Method(top_share=share, max_error=1) for share in (0.16, 0.08))
+    fate = fates(before, explain(before, two_bands), through, explain(through, one_band))
     assert (fate[rows_between(480, 520)] == Fate.STILL_COUNTS).mean() > 0.9
     assert (fate[rows_between(3950, 4050)] == expected).mean() > 0.9
 
