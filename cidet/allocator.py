@@ -1,7 +1,9 @@
-"""A process-wide memory setting for commands that run a detector on the CPU."""
+"""Sparing the CPU a page fault for every 4 kB of every intermediate tensor."""
 
 import ctypes
 import platform
+
+import numpy as np
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -11,6 +13,16 @@ _NEVER_TRIM = -1
 
 # Keeping even larger blocks leaves gigabytes of holes in the heap.
 _LARGEST_KEPT_BYTES = 2**28
+_LARGEST_ADAPTIVE_BYTES = 2**25 - 2**16
+
+
+def reuse_medium_allocations() -> None:
+    """Safe in a library, since it changes no setting.
+
+    Once glibc has freed a block of up to 32 MB, it keeps smaller ones in the heap. Most programs
+    get there by chance; this frees such a block, without ever touching it.
+    """
+    np.empty(_LARGEST_ADAPTIVE_BYTES, np.uint8)
 
 
 def reuse_large_allocations() -> None:

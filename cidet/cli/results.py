@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -60,7 +61,7 @@ class Result:
     def read(cls, folder: RunFolder) -> "Result":
         return cls(read_score_table(folder.scores), folder.read_metrics())
 
-    @property
+    @cached_property
     def breakdown(self) -> pd.DataFrame:
         return eer_breakdown(self.table, self.metrics)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cidet.data import asvspoof5, asvspoof2021
@@ -51,7 +52,8 @@ def read_keyed_scores(scores: Path, keys: Path | None = None, phase: str = "eval
 
 def _in_terms_of(keys: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     """Where no id matches as it stands, match 0.wav, 0 and clips/0.wav, if that is unambiguous."""
-    if scores["utterance"].isin(keys["utterance"]).any():
+    ids, key_ids = np.asarray(scores["utterance"]), np.asarray(keys["utterance"])
+    if ids[0] in key_ids or not set(key_ids).isdisjoint(ids):  # The first id nearly always tells.
         return scores
     key_stems, stems = (
         table["utterance"].str.replace(_FOLDERS_AND_SUFFIX, "", regex=True)
@@ -59,8 +61,8 @@ def _in_terms_of(keys: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     )
     if not (key_stems.is_unique and stems.is_unique):
         return scores
-    ids = stems.map(keys["utterance"].set_axis(key_stems))
-    return scores.assign(utterance=ids.fillna(scores["utterance"]))
+    matched = stems.map(keys["utterance"].set_axis(key_stems))
+    return scores.assign(utterance=matched.fillna(scores["utterance"]))
 
 
 def _with_keys(
@@ -82,19 +84,21 @@ def _join(
 ) -> pd.DataFrame:
     """Give each score its key's columns. The two files must list exactly the same trials."""
     ids = scores["utterance"]
-    key_rows = pd.Index(keys["utterance"]).get_indexer(ids)
-    if len(keys) != len(scores) or (key_rows < 0).any():
-        unscored = keys["utterance"][~keys["utterance"].isin(ids)]
-        faults = [
-            (scores_path, ids[key_rows < 0], f"a score has no key in {keys_path}"),
-            (keys_path, unscored, f"a key has no score in {scores_path}"),
-        ]
-        raise InputError("\n".join(describe_rows(*fault) for fault in faults if len(fault[1])))
+    if not np.array_equal(keys["utterance"], ids):
+        key_rows = pd.Index(keys["utterance"]).get_indexer(ids)
+        if len(keys) != len(scores) or (key_rows < 0).any():
+            unscored = keys["utterance"][~keys["utterance"].isin(ids)]
+            faults = [
+                (scores_path, ids[key_rows < 0], f"a score has no key in {keys_path}"),
+                (keys_path, unscored, f"a key has no score in {scores_path}"),
+            ]
+            raise InputError("\n".join(describe_rows(*fault) for fault in faults if len(fault[1])))
+        keys = keys.iloc[key_rows]
 
-    keys = keys.iloc[key_rows].set_axis(scores.index)
+    keys = keys.set_axis(scores.index)
     for name in ("label", "attack"):
         if name in scores and name in keys:
             keys[name] = keys[name].where(keys[name] != ABSENT, scores[name])
             differs = (scores[name] != keys[name]) & (scores[name] != ABSENT)
             refuse_rows(scores_path, ids[differs], f"the {name} differs from that in {keys_path}")
-    return scores.assign(**{name: keys[name] for name in keys if name != "score"})
+    return scores.assign(**{name: keys[name] for name in keys if name not in ("utterance", "score")})

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from cidet.data.columns import LABELS, NUMBER, TableForm, squeeze
@@ -38,8 +39,11 @@ class Layout:
 def split_rows(lines: Iterable[str], delimiter: str | None, strict: bool) -> Iterator[NumberedRow]:
     """The line number and fields of each row that is not blank. `strict` refuses stray quotes."""
     if delimiter is None:
-        yield from ((n, fields) for n, fields in enumerate(map(str.split, lines), 1) if fields)
-        return
+        return filter(itemgetter(1), enumerate(map(str.split, lines), 1))
+    return _csv_rows(lines, delimiter, strict)
+
+
+def _csv_rows(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[NumberedRow]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 1
     try:

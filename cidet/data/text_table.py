@@ -18,7 +18,7 @@ from cidet.data.columns import (
 from cidet.data.table_layout import DELIMITERS, Layout, find_layout, split_rows
 from cidet.data.table_lines import read_lines
 from cidet.errors import InputError
-from cidet.spreadsheets import ABSENT, without_guards
+from cidet.spreadsheets import ABSENT, repeated_rows, without_guards
 
 MAX_COLUMNS, MAX_CELLS = 1_000, 40_000_000
 
@@ -44,7 +44,7 @@ def read_text_table(
         table["score"] = parse_numbers(path, table["score"], delimiter)
     if "utterance" in required:
         ids = table["utterance"]
-        refuse_rows(path, ids[ids.duplicated()], "a duplicate of an earlier utterance")
+        refuse_rows(path, ids[repeated_rows(ids)], "a duplicate of an earlier utterance")
     return table
 
 
@@ -55,7 +55,7 @@ def read_fields(path: Path, form: TableForm) -> tuple[pd.DataFrame, str | None]:
         table = _read_rows(path, lines, layout, first_line)
     except csv.Error as error:
         raise InputError(f"{path}, {error}.") from error
-    if layout.header_line and any("'" in line for line in lines):
+    if layout.header_line and "'" in "".join(lines):
         table = without_guards(table)
     return table, layout.delimiter
 
@@ -123,4 +123,6 @@ def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int
     refuse_rows(path, pd.Series(malformed), f"expected {width} fields ({' '.join(layout.columns)})")
     if not numbers:
         raise InputError(f"{path} has a header but no rows.")
-    return pd.DataFrame(columns, index=np.array(numbers))
+    # pandas would take twice as long over lists.
+    arrays = {name: np.fromiter(columns.pop(name), object, len(numbers)) for name in names}
+    return pd.DataFrame(arrays, np.fromiter(numbers, np.int64), dtype=str, copy=False)

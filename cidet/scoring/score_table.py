@@ -8,7 +8,7 @@ import pandas as pd
 
 from cidet.errors import InputError
 from cidet.files import check_file
-from cidet.spreadsheets import ABSENT, MAX_TABLE_BYTES, without_guards, write_csv
+from cidet.spreadsheets import ABSENT, MAX_TABLE_BYTES, repeated_rows, without_guards, write_csv
 
 SCORE_COLUMNS = ["utterance", "speaker", "attack", "label", "score"]
 _EDITED = "If a spreadsheet has saved it again, `cidet evaluate scores=FILE` still reads it."
@@ -78,7 +78,7 @@ def _validate(table: pd.DataFrame, context: str) -> None:
         raise InputError(f"{context}: these columns are missing: {', '.join(missing)}.")
     finite_scores(table, context)
     spoof_rows(table, context)
-    _refuse(table, table["utterance"].duplicated().to_numpy(), context, "there is a duplicate row")
+    _refuse(table, repeated_rows(table["utterance"]), context, "there is a duplicate row")
 
 
 def _refuse(table: pd.DataFrame, bad: np.ndarray, context: str, problem: str) -> None:

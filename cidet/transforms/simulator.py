@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from cidet.allocator import reuse_medium_allocations
 from cidet.errors import InputError
 from cidet.transforms.clips import without_padding
 from cidet.transforms.precision import at_least_float32, full_precision
@@ -27,6 +28,7 @@ class Simulator(nn.Module, ABC):
         if not isinstance(sample_rate, int) or sample_rate < 1000:
             raise InputError(f"sample_rate must be a whole number of Hz, not {sample_rate!r}.")
         self.sample_rate = sample_rate
+        reuse_medium_allocations()
 
     @abstractmethod
     def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:

@@ -117,13 +117,14 @@ class ChannelVocoder(Simulator):
     def simulate(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
         """Levels are those of the whole clip, so what is too long to keep is computed twice."""
         kept: list[Tensor] = []
-        energies = []
+        # A running sum: a list of small tensors would pin each piece's holes in the heap.
+        energies = waveform.new_zeros((), dtype=torch.float64)
         for piece in self._pieces(waveform, lengths):
             played, energy = self._channels(piece, seeds)
-            energies.append(energy)
+            energies = energies + energy
             if played.requires_grad or piece.start * self._played_channels < _KEPT_VALUES:
                 kept.append(played)
-        gains = gain_between(*torch.stack(energies).sum(dim=0)).to(waveform.dtype)
+        gains = gain_between(*energies).to(waveform.dtype)
 
         def mixed() -> Iterator[Tensor]:
             for piece in self._pieces(waveform, lengths):
