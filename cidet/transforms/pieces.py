@@ -28,16 +28,19 @@ class Relay(NamedTuple):
         return self._replace(state=state, is_first=False)
 
 
-def overlapping(signal: Tensor, hop: int, before: int, after: int) -> Iterator[Tensor]:
+def overlapping(
+    signal: Tensor, hop: int, before: int, after: int, dim: int = 1
+) -> Iterator[Tensor]:
     """Every `hop` steps, with margins of at most `hop` as far as the signal has them."""
-    if signal.shape[1] <= hop:
+    if signal.shape[dim] <= hop:
         yield signal
         return
     # One split: the gradient of each slice would be as long as the whole signal.
-    empty = signal.new_empty(len(signal), 0, *signal.shape[2:])
-    parts = empty, *signal.split(hop, dim=1), empty
-    for earlier, own, later in zip(parts, parts[1:], parts[2:], strict=False):
-        yield torch.cat([earlier[:, hop - before :], own, later[:, :after]], dim=1)
+    parts = signal.split(hop, dim)
+    for n, own in enumerate(parts):
+        earlier = [part.narrow(dim, hop - before, before) for part in parts[max(n - 1, 0) : n]]
+        later = [part.narrow(dim, 0, min(after, part.shape[dim])) for part in parts[n + 1 : n + 2]]
+        yield torch.cat([*earlier, own, *later], dim)
 
 
 def joined(pieces: Iterable[Tensor], total: int, span: slice = slice(None)) -> Tensor:

@@ -10,6 +10,7 @@ from cidet.models.parts.batch_norm import BatchNorm
 from cidet.models.parts.fast_ops import max_of_triples, selu_
 from cidet.models.parts.folding import can_fold, fold
 from cidet.models.parts.pieces import map_clips, recomputed
+from cidet.transforms.pieces import overlapping
 
 POOL_WIDTH = 3
 _TILE_COLUMNS = 1023  # a multiple of the pool width
@@ -41,13 +42,12 @@ class EncoderBlock(nn.Module):
         columns = features.shape[-1]
         if features.device.type != "cpu" or columns <= _TILE_COLUMNS:
             return self._folded(weight, bias, features)
-        # Sliced with channels last, or the slices' gradients would come back in the slow layout.
-        source = features.movedim(1, -1)
+        # Cut with channels last, or the tiles' gradients would come back in the slow layout. The
+        # convolutions see two columns each way, which one pooled column of margin covers.
+        cut = overlapping(features.movedim(1, -1), _TILE_COLUMNS, POOL_WIDTH, POOL_WIDTH, dim=2)
         tiles = []
-        for start in range(0, columns - POOL_WIDTH + 1, _TILE_COLUMNS):
-            # The convolutions see two columns each way, which one pooled column of margin covers.
-            margin = 1 if start else 0
-            tile = source[:, :, start - margin * POOL_WIDTH : start + _TILE_COLUMNS + POOL_WIDTH]
+        for number, tile in enumerate(cut):
+            margin = min(number, 1)
             pooled = self._folded(weight, bias, tile.movedim(-1, 1)).movedim(1, -1)
             tiles.append(pooled[:, :, margin : margin + _TILE_COLUMNS // POOL_WIDTH])
         return torch.cat(tiles, dim=2).movedim(-1, 1)
