@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from cidet.files import write_text
 
 ABSENT = "-"  # stands in a table for no attack, an unknown speaker and the like
 MAX_TABLE_BYTES = 256 * 2**20
+
+_BLOCK_ROWS = 2_000
 
 # What a spreadsheet would run. It gains an apostrophe on disk, and so does the same text behind
 # apostrophes of its own, which makes the step reversible. A lone "-" is harmless.
@@ -43,12 +46,15 @@ def _plain_csv(table: pd.DataFrame) -> str | None:
     for _, column in table.items():
         values = np.asarray(column)
         if column.dtype == np.float64 and not np.isnan(values).any():
-            columns.append(map(repr, values.tolist()))
+            columns.append(map(float.__repr__, values))
         elif _are_plain(texts := values.tolist()):
             columns.append(texts)
         else:
             return None
-    return "\n".join([",".join(table.columns), *map(",".join, zip(*columns, strict=True)), ""])
+    rows = map(",".join, zip(*columns, strict=True))
+    # Holding every row at once would double the memory.
+    blocks = iter(lambda: "\n".join(islice(rows, _BLOCK_ROWS)), "")
+    return "\n".join([",".join(table.columns), *blocks, ""])
 
 
 def _are_plain(cells: list[str]) -> bool:

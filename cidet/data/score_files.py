@@ -93,7 +93,7 @@ def _join(
                 (keys_path, unscored, f"a key has no score in {scores_path}"),
             ]
             raise InputError("\n".join(describe_rows(*fault) for fault in faults if len(fault[1])))
-        keys = keys.iloc[key_rows]
+        keys = keys.drop(columns="utterance").iloc[key_rows]
 
     keys = keys.set_axis(scores.index)
     for name in ("label", "attack"):
@@ -101,4 +101,6 @@ def _join(
             keys[name] = keys[name].where(keys[name] != ABSENT, scores[name])
             differs = (scores[name] != keys[name]) & (scores[name] != ABSENT)
             refuse_rows(scores_path, ids[differs], f"the {name} differs from that in {keys_path}")
-    return scores.assign(**{name: keys[name] for name in keys if name not in ("utterance", "score")})
+    return scores.assign(
+        **{name: keys[name] for name in keys if name not in ("utterance", "score")}
+    )

@@ -1,6 +1,7 @@
 """The one reader beneath protocols, keys, score files and response sheets."""
 
 import csv
+from array import array
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -106,7 +107,7 @@ def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int
             column.extend(map(shared.setdefault, fields, fields))
         cells.clear()
 
-    numbers, malformed = [], {}
+    numbers, malformed = array("q"), {}
     for number, fields in split_rows(lines, layout.delimiter, strict=True):
         if number < first_line:
             continue
@@ -125,4 +126,4 @@ def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int
         raise InputError(f"{path} has a header but no rows.")
     # pandas would take twice as long over lists.
     arrays = {name: np.fromiter(columns.pop(name), object, len(numbers)) for name in names}
-    return pd.DataFrame(arrays, np.fromiter(numbers, np.int64), dtype=str, copy=False)
+    return pd.DataFrame(arrays, np.array(numbers), dtype=str, copy=False)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from cidet.data import read_keyed_scores
 from cidet.errors import InputError
 from cidet.scoring import read_score_table, write_score_table
+from cidet.spreadsheets import _guarded_csv, write_csv
 
 
 @given(
@@ -57,3 +58,21 @@ def test_a_damaged_file_is_named(tmp_path, row):
     (tmp_path / "scores.csv").write_text(f"utterance,speaker,attack,label,score\n{row}\n")
     with pytest.raises(InputError, match=r"scores\.csv"):
         read_score_table(tmp_path / "scores.csv")
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.text("a7é -", max_size=2), st.text("=+-@'\",a \t\r\n", max_size=2), st.floats()
+        )
+    )
+)
+@example([("", "-", 1e16), ("-", "", 1e-5), (" a", "a=", -0.0)] * 1500)
+@example([("a", "-,", 1.0)])
+@example([("a", None, 1.0)])
+def test_plain_cells_are_written_as_pandas_writes_them(tmp_path_factory, rows):
+    table = pd.DataFrame(rows, columns=["id", "remark", "score"])
+    path = tmp_path_factory.mktemp("table") / "a.csv"
+    for part in (table, table[["score", "id"]], table[["id"]], table.rename(columns={"id": "=,"})):
+        write_csv(path, part)
+        assert path.read_bytes() == _guarded_csv(part).encode()
