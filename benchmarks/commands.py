@@ -1,10 +1,15 @@
 """Wall time from a command's start to its exit, and whether it imported torch. The detector is the
-demo's small AASIST, trained behind GMT. The official scorer's script computes four pooled figures,
-where cidet adds the results per attack and draws a DET plot.
+demo's small AASIST, trained behind GMT. On a score file, cidet gives pooled figures and EERs per
+attack and family, writes the joined table and draws a DET plot. ASVspoof 5's short script gives
+four pooled figures. Its full one prints all four per attack too, and again for the one codec of
+these trials. Neither draws, nor writes the trials. The scores stand in the order of their keys.
 """
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
 
 from benchmarks.harness import CIDET, Bench
 from benchmarks.inputs import (
@@ -26,7 +31,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield Row(f"`cidet {' '.join(words)}`", result, limit_s=1, without_torch=True)
     yield from _with_a_model(bench)
     for trials in bench.size([2000, DF_TRIALS], [2000]):
-        yield _score_file(bench, trials)
+        yield from _score_file(bench, trials)
     report = bench.command(*CIDET, "report", "runs=runs")
     yield Row("`cidet report`, the runs above", report, without_torch=True)
     for listeners in bench.size([35, LISTENERS], [20]):
@@ -74,24 +79,35 @@ def _with_a_model(bench: Bench) -> Iterator[Row]:
     yield Row(f"`cidet score`, {clips} clips", score(bench, best, folder))
 
 
-def _score_file(bench: Bench, trials: int) -> Row:
+def _score_file(bench: Bench, trials: int) -> Iterator[Row]:
     """Each side gets the same trials in its own layout."""
-    table, folder = score_table(trials), bench.new_folder()
-    scores, keys = folder / "scores.txt", folder / "keys.txt"
-    table[["utterance", "score"]].to_csv(scores, sep=" ", header=False, index=False)
-    protocol = table.assign(unused="-")[["speaker", "utterance", "unused", "attack", "label"]]
-    protocol.to_csv(keys, sep=" ", header=False, index=False)
-    settings = f"scores={scores}", f"keys={keys}", f"output_dir=runs/scores-{trials}", "logger=none"
-    ours = bench.command(*CIDET, "evaluate", *settings)
-
-    official = Result(remark="no checkout at --asvspoof5")
-    if checkout := bench.checkouts["asvspoof5"]:
-        for column, path in (("score", scores), ("label", keys)):
-            header = ["filename", f"cm-{column}"]
-            table[["utterance", column]].to_csv(path, sep="\t", header=header, index=False)
-        script = checkout / "evaluation-package/evaluation.py"
-        official = bench.command(
-            sys.executable, script, "--m", "t1", "--cm", scores, "--cm_keys", keys
-        )
+    table = score_table(trials).assign(unused="-")
+    scores = _written(bench, table[["utterance", "score"]])
+    protocol = _written(bench, table[["speaker", "utterance", "unused", "attack", "label"]])
+    settings = f"scores={scores}", f"keys={protocol}", f"output_dir=runs/scores-{trials}"
+    ours = bench.command(*CIDET, "evaluate", *settings, "logger=none")
     work = f"`cidet evaluate scores=`, {trials:,} trials"
-    return Row(work, ours, "ASVspoof 5's script", official, without_torch=True)
+
+    # ASVspoof 5 has its own names, and its full keys give bona fide as an attack.
+    named = table.assign(attack_anon=table["attack"].replace("-", "bonafide"), codec="-").rename(
+        columns={"utterance": "filename", "score": "cm-score", "label": "cm-label"}
+    )
+    headed_scores = _written(bench, named[["filename", "cm-score"]], "\t", header=True)
+    labels = _written(bench, named[["filename", "cm-label"]], "\t", header=True)
+    full = _written(bench, named[["filename", "cm-label", "attack_anon", "codec"]], header=True)
+    for name, script, keys in (
+        ("pooled only", "evaluation.py", labels),
+        ("per attack", "evaluation_full.py", full),
+    ):
+        official = Result(remark="no checkout at --asvspoof5")
+        if checkout := bench.checkouts["asvspoof5"]:
+            path = checkout / "evaluation-package" / script
+            options = "--m", "t1", "--cm", headed_scores, "--cm_keys", keys
+            official = bench.command(sys.executable, path, *options)
+        yield Row(work, ours, f"ASVspoof 5's script, {name}", official, without_torch=True)
+
+
+def _written(bench: Bench, table: pd.DataFrame, delimiter: str = " ", header: bool = False) -> Path:
+    path = bench.new_folder() / "table.txt"
+    table.to_csv(path, sep=delimiter, header=header, index=False)
+    return path
