@@ -52,8 +52,10 @@ def test_the_loss_is_that_of_the_padded_batch(split, architecture, width):
     module = module_of(architecture, "mvc")
     joined, padded = module.hear_together(split.groups(DRAW)), module.hear(split[DRAW])
     assert joined.waveform.shape == (5, width)
-    losses = [module.detector.loss(c.waveform, c.lengths, c.is_bonafide) for c in (joined, padded)]
-    torch.testing.assert_close(*losses, rtol=1e-4, atol=0)
+    # The clips come in another order, which in float32 would change the batch norms' rounding.
+    loss = module.detector.double().loss
+    losses = [loss(c.waveform.double(), c.lengths, c.is_bonafide) for c in (joined, padded)]
+    torch.testing.assert_close(*losses, rtol=1e-9, atol=0)
 
 
 def test_random_crops_come_from_all_of_a_long_clip(split):
