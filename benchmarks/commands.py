@@ -86,7 +86,7 @@ def _score_file(bench: Bench, trials: int) -> Iterator[Row]:
     protocol = _written(bench, table[["speaker", "utterance", "unused", "attack", "label"]])
     settings = f"scores={scores}", f"keys={protocol}", f"output_dir=runs/scores-{trials}"
     ours = bench.command(*CIDET, "evaluate", *settings, "logger=none")
-    work = f"`cidet evaluate scores=`, {trials:,} trials"
+    work = f"`cidet evaluate` on a score file, {trials:,} trials"
 
     # ASVspoof 5 has its own names, and its full keys give bona fide as an attack.
     named = table.assign(attack_anon=table["attack"].replace("-", "bonafide"), codec="-").rename(
