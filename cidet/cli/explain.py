@@ -47,7 +47,8 @@ def run(job: Job) -> None:
     views = views_of(job, subjects, hardware)
     subject = subjects[-1]
     whole = Selected.load(subject.settings["dataset"], given["split"], None).manifest
-    drawn = _drawn(whole, given["clips"], given["seed"], given["attacks"])
+    attacks = None if given["attacks"] is None else list(map(str, job.listed("attacks")))
+    drawn = _drawn(whole, given["clips"], given["seed"], attacks)
 
     settings = {key: value for key, value in given.items() if key not in _NOT_STORED}
     settings |= subject.settings | {"weights_file": str(subject.file)}
@@ -69,21 +70,21 @@ def run(job: Job) -> None:
     _show(folder)
 
 
-def _drawn(manifest: Manifest, clips: int, seed: int, attacks: object) -> Manifest:
+def _drawn(manifest: Manifest, clips: int, seed: int, attacks: list[str] | None) -> Manifest:
     """A clip is drawn whichever other attacks are asked for."""
     check_number("clips", clips, 1, _MOST_CLIPS, whole=True)
     check_number("seed", seed, at_least=0, whole=True)
     trials = sampled(manifest, clips, clips, seed).trials
     groups = trials["attack"].where(trials["label"] == "spoof", "bonafide")
     known = sorted(set(groups))
-    wanted = known if attacks is None else attacks if isinstance(attacks, list) else [attacks]
-    for attack in map(str, wanted or [""]):
+    wanted = known if attacks is None else attacks
+    for attack in wanted or [""]:
         if attack not in known:
             raise InputError(
                 f"{manifest.corpus} {manifest.split} has no attack {attack!r}."
                 f"{did_you_mean(attack, known)} Choose from: {', '.join(known)}."
             )
-    rows = groups[groups.isin(list(map(str, wanted)))].sort_values(kind="stable").index
+    rows = groups[groups.isin(wanted)].sort_values(kind="stable").index
     return replace(manifest, trials=trials.loc[rows].reset_index(drop=True))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from cidet.cli.composition import composed, plain
 from cidet.config_folder import user_folders
 from cidet.errors import InputError, did_you_mean
 from cidet.run_folder import OPERATIONAL_SETTINGS, RunFolder, flattened, is_under
-from cidet.settings import is_path_setting
+from cidet.settings import check_choice, is_path_setting
 
 DEFAULT_ROOT = Path("outputs")
 
@@ -57,11 +58,20 @@ class Job:
             raise InputError(f"{key} takes one path. For a job with each, write {key}=A,B -m.")
         return None if self.settings[key] is None else Path(self.settings[key])
 
-    def paths(self, key: str) -> list[Path]:
-        """For a setting that takes one path or a list of them."""
+    def listed(self, key: str) -> list[Any]:
+        """For a setting that takes one value or a list of them."""
         given = self.settings[key]
-        listed = given if isinstance(given, list) else [given] * (given is not None)
-        return [Path(str(each)).expanduser().resolve() for each in listed]
+        return given if isinstance(given, list) else [given] * (given is not None)
+
+    def paths(self, key: str) -> list[Path]:
+        return [Path(str(each)).expanduser().resolve() for each in self.listed(key)]
+
+    def check_overwrite(self, outputs: Iterable[Path]) -> None:
+        """Earlier results are replaced only under overwrite=true."""
+        check_choice("overwrite", self.settings["overwrite"], [True, False])
+        taken = next((path for path in outputs if path.exists()), None)
+        if taken and not self.settings["overwrite"]:
+            raise InputError(f"{taken} exists. Add overwrite=true, or choose another output_dir.")
 
     def trainer_settings(self, kind: type[_Settings], *others: type) -> _Settings:
         """One dataclass's share of the settings under `trainer`. The rest must be the others'."""

@@ -29,10 +29,7 @@ def run(job: Job) -> None:
     recordings = Recordings(job, folder.path.resolve())
     if folder.config.exists():
         raise InputError(f"{folder.path} holds a run. Choose another output_dir.")
-    if folder.scores.exists() and not job.settings["overwrite"]:
-        raise InputError(
-            f"{folder.scores} exists. Add overwrite=true, or choose another output_dir."
-        )
+    job.check_overwrite([folder.scores])
     scorer = Scorer(Subject.named_by(job), job.trainer_settings(Hardware, Recipe))
     calibration, notes = _calibration(job, scorer)
 

@@ -34,7 +34,9 @@ def run(job: Job) -> None:
     fittings_file = output_dir / "fittings.csv"
     further = [target.with_suffix(".png") for target in targets.values()] * settings["plot"]
     further += [fittings_file] * isinstance(simulator, Population)
-    _refuse_overwriting(recordings, [*targets.values(), *further], settings["overwrite"])
+    outputs = [*targets.values(), *further]
+    _refuse_overwriting_inputs(recordings, outputs)
+    job.check_overwrite(outputs)
 
     span_s = (settings["plot_start_s"], settings["plot_duration_s"]) if settings["plot"] else None
     fittings = []
@@ -88,15 +90,13 @@ def _targets(recordings: Recordings, output_dir: Path) -> dict[Path, Path]:
     return targets
 
 
-def _refuse_overwriting(recordings: Recordings, outputs: list[Path], overwrite: bool) -> None:
+def _refuse_overwriting_inputs(recordings: Recordings, outputs: list[Path]) -> None:
     inputs = {_identity(file) for file in recordings.files if file.exists()}
     existing = [path for path in outputs if path.exists()]
     if clashes := [path for path in existing if _identity(path) in inputs]:
         raise InputError(
             f"{clashes[0]} is an input and would be overwritten. Choose another output_dir."
         )
-    if existing and not overwrite:
-        raise InputError(f"{existing[0]} exists. Add overwrite=true, or choose another output_dir.")
 
 
 def _identity(path: Path) -> tuple[int, int]:

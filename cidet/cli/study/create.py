@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from cidet.cli.job import Job
-from cidet.cli.study.shared_settings import listed
 from cidet.cli.study.survey_settings import as_typed
 from cidet.data import load_manifest
 from cidet.errors import InputError
@@ -47,7 +46,7 @@ def run(job: Job) -> None:
         provenance=source | {name: settings[name] for name in _PROVENANCE},
     )
     preparation = Preparation(settings["level_dbfs"], settings["trim_silence"], simulate)
-    attacks = None if settings["attacks"] is None else list(map(str, listed(job, "attacks")))
+    attacks = None if settings["attacks"] is None else list(map(str, job.listed("attacks")))
     as_pairs = design.clips_per_trial == 2
     pool = draw_pool(manifest, as_pairs, settings["pool_size"], attacks, settings["seed"])
     create_study(folder, design, pool, preparation)

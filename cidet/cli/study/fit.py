@@ -3,7 +3,7 @@
 import logging
 
 from cidet.cli.job import Job, folder_name
-from cidet.cli.study.shared_settings import check_overwrite, listed
+from cidet.cli.study.outputs import check_outputs
 from cidet.errors import InputError
 from cidet.files import file_digest
 from cidet.settings import check_choice
@@ -29,10 +29,10 @@ def run(job: Job) -> None:
     digest = file_digest(path)
     name = job.name(["fit", folder_name(path.stem), digest[:4]], ("overwrite",))
     folder = job.folder(name).path
-    check_overwrite(job, (folder / file for file in FIT_FILES), path)
+    check_outputs(job, (folder / file for file in FIT_FILES), path)
 
     options = {key: settings[key] for key in _OPTIONS}
-    fit = fit_model(trials, covariates=list(map(str, listed(job, "covariates"))), **options)
+    fit = fit_model(trials, covariates=list(map(str, job.listed("covariates"))), **options)
     source = {"responses": path.name, "responses_digest": digest}
     excluded = exclusions.to_dict("records")
     save_fit(fit, folder, settings["figure_format"], **source, excluded=excluded)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cidet import __version__
 from cidet.cli.job import Job
-from cidet.cli.study.shared_settings import check_overwrite, listed
+from cidet.cli.study.outputs import check_outputs
 from cidet.files import atomic_path, write_text
 from cidet.settings import check_choice
 from cidet.spreadsheets import write_csv
@@ -36,12 +36,12 @@ def run(job: Job) -> None:
     files += [f"power.{suffix}" for suffix in FIGURE_FORMATS]
     folder = job.folder(job.name(["power"], ("overwrite",))).path
     json_path, designs_path, curves_path, *figures = paths = [folder / name for name in files]
-    check_overwrite(job, paths, fit_file)
+    check_outputs(job, paths, fit_file)
     groups = [settings[key] for key in ("hearing_group", "implant_group")]
     names = [None if group is None else str(group) for group in groups]
     assumed = assume(fit_file, *names, **{name: settings[name] for name in PARAMETERS})
     options = {name: settings[name] for name in _OPTIONS}
-    sizes = listed(job, "n_trials"), listed(job, "n_hearing")
+    sizes = job.listed("n_trials"), job.listed("n_hearing")
     plan = plan_study(assumed.crowd, *sizes, **options)
     cautions = [*assumed.cautions, *plan.cautions]
 

@@ -4,7 +4,6 @@ from contextlib import closing
 from pathlib import Path
 
 from cidet.cli.job import DEFAULT_ROOT, Job
-from cidet.cli.study.shared_settings import check_overwrite
 from cidet.errors import InputError
 from cidet.study.survey.database import Study
 
@@ -37,5 +36,5 @@ def output_paths(
             "Choose another output_dir."
         )
     paths = [folder / name for name in names]
-    check_overwrite(job, paths)
+    job.check_overwrite(paths)
     return paths
