@@ -8,7 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from cidet.errors import InputError, first_few
-from cidet.io.columns import composed
+from cidet.io.columns import nfc_form
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def on_disk(path: Path, names_in: Callable[[Path], Mapping[str, list[str]]]) -> 
     if str(path).isascii() or path == path.parent:
         return path
     folder = on_disk(path.parent, names_in)
-    name, *others = names_in(folder).get(composed(path.name), [path.name])
+    name, *others = names_in(folder).get(nfc_form(path.name), [path.name])
     if others:
         raise InputError(
             f"{folder} holds two files named {name}, whose accents are stored differently. "
@@ -73,7 +73,7 @@ def stored_names(folder: Path) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     with suppress(OSError, ValueError):
         for name in os.listdir(folder):  # noqa: PTH208 (a Path for each clip is slow)
-            names.setdefault(composed(name), []).append(name)
+            names.setdefault(nfc_form(name), []).append(name)
     return names
 
 

@@ -50,7 +50,7 @@ NUMBER = re.compile(rf"[-+{_MINUS_SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
 _THOUSANDS = rf"[-+{_MINUS_SIGN}]?[1-9]\d{{0,2}},\d{{3}}"
 
 
-def composed(text: str) -> str:
+def nfc_form(text: str) -> str:
     """With each accented letter as one character. macOS often writes the accent apart."""
     return normalize("NFC", text)
 
@@ -75,7 +75,7 @@ class TableForm:
 
     def name_columns(self, header: Sequence[str]) -> list[str]:
         """Give each known column its own name, whatever the header calls it; keep other names."""
-        names = list(map(composed, header))
+        names = list(map(nfc_form, header))
         squeezed = list(map(squeeze, names))
         taken = set(self.required)
         for column in dict.fromkeys([*self.required, *self.synonyms]):

@@ -25,8 +25,8 @@ from cidet.io.columns import (
     NUMBER,
     VOCABULARIES,
     TableForm,
-    composed,
     corpus_form,
+    nfc_form,
     parse_numbers,
     parse_words,
     refuse_rows,
@@ -151,7 +151,7 @@ def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int
         shared = dict(_DASHES)
         for name, column in columns.items():
             fields = cells[places[name] :: width]
-            fields = fields if is_ascii else list(map(composed, fields))
+            fields = fields if is_ascii else list(map(nfc_form, fields))
             column.extend(map(shared.setdefault, fields, fields))
         cells.clear()
 

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from cidet.io.columns import composed
+from cidet.io.columns import nfc_form
 
 
 def derived_seed(*purpose: str | int) -> int:
@@ -12,5 +12,5 @@ def derived_seed(*purpose: str | int) -> int:
 
 def carrier_seed(utterance: str, salt: int | None = None) -> int:
     """Without salt, the seed with which a clip is simulated whenever it is scored."""
-    name = composed(utterance)
+    name = nfc_form(utterance)
     return derived_seed(name) if salt is None else derived_seed(name, salt)

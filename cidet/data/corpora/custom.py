@@ -33,7 +33,7 @@ from cidet.io.columns import (
     N_EXAMPLES,
     NAME_COLUMNS,
     SPLITS,
-    composed,
+    nfc_form,
     parse_words,
     refuse_rows,
     squeeze,
@@ -56,7 +56,7 @@ def read_custom(split: str, root: Path | None, conditions: Sequence[str] = ()) -
     if not root.exists():
         raise InputError(f"dataset.root {root} does not exist. It should be {_FORMS}.")
     conditions = [
-        *map(composed, map(str, [conditions] if isinstance(conditions, str) else conditions))
+        *map(nfc_form, map(str, [conditions] if isinstance(conditions, str) else conditions))
     ]
     if root.is_dir():
         rows, left_out = _list_labelled_folders(
@@ -177,7 +177,7 @@ def _list_labelled_folders(root: Path) -> tuple[pd.DataFrame, str | None]:
             rows += [(clip.relative_to(root).as_posix(), label, str(clip), split) for clip in clips]
 
     table = pd.DataFrame(rows, columns=["utterance", "label", "path", "split"])
-    table["utterance"] = ids = table["utterance"].map(composed)
+    table["utterance"] = ids = table["utterance"].map(nfc_form)
     if len(twins := ids[ids.duplicated()]):
         raise InputError(
             f"{root} holds two files named {twins.iloc[0]}, whose accents are stored differently. "

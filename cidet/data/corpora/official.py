@@ -16,7 +16,7 @@ from cidet.data.manifest import (
     validated_trials,
 )
 from cidet.errors import InputError
-from cidet.io.columns import ASV_KEYS, composed, parse_words, refuse_rows
+from cidet.io.columns import ASV_KEYS, nfc_form, parse_words, refuse_rows
 from cidet.io.spreadsheets import ABSENT
 from cidet.io.text_table import read_text_table
 from cidet.settings import check_choice
@@ -91,7 +91,7 @@ def official_manifest(
     listings = {folder: os.listdir(folder) for folder in folders}  # noqa: PTH208 (Paths are slow)
     if not set(listings[folders[0]]).issuperset(names):
         for folder, listing in reversed(listings.items()):
-            found |= {composed(name): f"{folder}{os.sep}{name}" for name in listing}
+            found |= {nfc_form(name): f"{folder}{os.sep}{name}" for name in listing}
     default, converted = f"{folders[0]}{os.sep}", []
     for name in (name for name in names if name not in found) if found else ():
         stem = re.sub(r"\.(flac|wav)$", "", name)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cidet.errors import InputError
-from cidet.io.columns import composed, refuse_rows
+from cidet.io.columns import nfc_form, refuse_rows
 from cidet.io.files import check_file
 from cidet.io.text_table import read_text_table
 from cidet.runtime.extras import import_extra
@@ -51,7 +51,7 @@ class AlignmentFolder:
         return _phones_in_words(phones, _read_timit(phones), _read_timit(words), clip_samples)
 
     def _find(self, utterance: str, suffix: str) -> Path | None:
-        paths = self._files.get((composed(utterance), suffix), [])
+        paths = self._files.get((nfc_form(utterance), suffix), [])
         if len(paths) > 1:
             raise InputError(f"{paths[0]} and {paths[1]} both align {utterance}. Keep one.")
         return paths[0] if paths else None
@@ -63,7 +63,7 @@ class AlignmentFolder:
         files = defaultdict(list)
         for path in sorted(self._folder.rglob("*")):
             if path.suffix.lower() in _SUFFIXES:
-                files[composed(path.stem), path.suffix.lower()].append(path)
+                files[nfc_form(path.stem), path.suffix.lower()].append(path)
         return files
 
 
