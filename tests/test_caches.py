@@ -11,7 +11,7 @@ import pytest
 
 import cidet
 from cidet.runtime.caches import private_folder_in, temporary_cache
-from cidet.transforms.kernels.disk_cache import source_digest
+from cidet.transforms.kernels.disk_cache import build_name, source_digest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's permissions")
 
@@ -88,7 +88,7 @@ def test_a_folder_that_is_not_the_users_alone_is_passed_over(tmp_path, monkeypat
     assert temporary_cache("vtr").parent != folder
 
 
-def test_a_build_is_retired_when_a_constant_beside_its_kernel_changes(tmp_path):
+def test_results_are_retired_when_a_constant_beside_their_function_changes(tmp_path):
     digests = set()
     for name, points in {"before": 320, "same": 320, "after": 321}.items():
         (folder := tmp_path / name).mkdir()
@@ -97,3 +97,29 @@ def test_a_build_is_retired_when_a_constant_beside_its_kernel_changes(tmp_path):
         exec(compile(source, folder / "kernel.py", "exec"), found := {})
         digests.add(source_digest(found["kernel"]))
     assert len(digests) == 2
+
+
+KERNEL_MODULE = """
+import types
+import numpy as np
+timing = types.ModuleType("timing")
+timing.HOP, timing.OTHER = 20, 31
+WINDOW, GAIN, UNUSED = np.hanning(4000), np.float32(0.5), 41
+def helper(x, by=3):  # a remark
+    return x * GAIN + by
+def kernel(x):
+    return helper(x) * WINDOW[7] + timing.HOP
+"""
+
+
+def test_a_build_is_retired_by_what_its_kernel_uses_and_by_nothing_else():
+    def name(old="", new=""):
+        assert old in KERNEL_MODULE
+        exec(KERNEL_MODULE.replace(old, new), found := {"__name__": "a.b.c"})
+        return build_name(found["kernel"])
+
+    unused = [("31", "32"), ("41", "42"), ("# a remark", "\n")]
+    assert {name(*change) for change in unused} == {name()}
+    used = [("20", "21"), ("0.5", "0.50001"), ("float32", "float64"), ("by=3", "by=4")]
+    used += [("+ by", "- by"), ("[7]", "[8]"), ("(4000)", "(4000) + np.eye(1, 4000, 2000)[0]")]
+    assert len({name(), *(name(*change) for change in used)}) == len(used) + 1

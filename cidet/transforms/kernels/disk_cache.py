@@ -3,14 +3,19 @@
 import hashlib
 import inspect
 import logging
+import math
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
+import numpy as np
 import platformdirs
 
 from cidet.io.files import short_digest
@@ -23,13 +28,40 @@ Kernel = Callable[..., None]
 
 
 def build_name(kernel: Kernel, *variant: object) -> str:
-    """`variant` is all that shapes a build besides the kernel's source.
-
-    Numba would not notice a change to that source, and jobs that start together on different
-    machines could overwrite one another's builds.
-    """
-    digest = short_digest(source_digest(kernel), repr(variant))
+    """Changes with all that shapes a build: the kernel, this package and `variant`."""
+    shaping = sys.version_info[:2], _as_compiled(kernel), variant
+    digest = short_digest(_digest_with(Path(__file__).parent), repr(shaping))
     return f"{kernel_name(kernel).replace('.', '_')}_{digest}"
+
+
+def _as_compiled(value: Any, names: Sequence[str] = ()) -> Any:
+    """What Numba sees: bytecode, and the constants and functions that it names, wherever they are.
+
+    Of a module it sees the attributes in `names`.
+    """
+    if isinstance(value, FunctionType):
+        names, known = _names_in(value.__code__), value.__globals__
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        named = tuple(known[name] for name in names if name in known)
+        return _as_compiled((value.__code__, value.__defaults__, cells, named), names)
+    if isinstance(value, CodeType):
+        shape = value.co_argcount, value.co_flags, value.co_names
+        return value.co_code, shape, _as_compiled(value.co_consts)
+    if isinstance(value, ModuleType):
+        if value in (np, math):
+            return value.__name__
+        named = tuple(vars(value)[name] for name in names if name in vars(value))
+        return _as_compiled(named, [name for name in names if name not in vars(value)])
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", ()), [_as_compiled(each, names) for each in value]
+    if isinstance(value, np.ndarray | np.generic):  # their repr may be rounded
+        return value.dtype.str, value.shape, short_digest(value.tobytes())
+    return value
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *chain.from_iterable(map(_names_in, inner))]
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -68,13 +100,13 @@ def cache_folder() -> Path | None:
 
 
 def source_digest(function: Callable[..., Any]) -> str:
-    """Covers all of `transforms`, and the function's own folder, whose constants it may use."""
+    """Covers this package, and the function's own folder, whose constants it may use."""
     return _digest_with(Path(inspect.getfile(function)).parent)
 
 
 @cache
 def _digest_with(folder: Path) -> str:
-    sources = sorted({*Path(__file__).parents[1].rglob("*.py"), *folder.glob("*.py")})
+    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
