@@ -1,7 +1,7 @@
 """Long FIR filters, by FFT."""
 
+import scipy
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 HILBERT_REACH = 2**15  # samples on each side
@@ -10,7 +10,7 @@ HILBERT_REACH = 2**15  # samples on each side
 def centred_convolution(signal: Tensor, taps: Tensor) -> Tensor:
     """Filter along time without delay or wrap-around; leading axes broadcast. `taps` is odd."""
     width, half = signal.shape[-1], taps.shape[-1] // 2
-    size = next_fast_len(max(width + half, taps.shape[-1]), real=True)
+    size = scipy.fft.next_fast_len(max(width + half, taps.shape[-1]), real=True)
     spectrum = torch.fft.rfft(signal, size) * torch.fft.rfft(taps, size)
     return torch.fft.irfft(spectrum, size)[..., half : half + width]
 

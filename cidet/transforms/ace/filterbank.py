@@ -1,7 +1,7 @@
 """ACE's microphone and its channels, each of which is a filter made of bins of a 128-point DFT."""
 
 import numpy as np
-import scipy.signal
+import scipy
 from numpy.typing import NDArray
 
 from cidet.transforms.polyphase import PolyphaseFilter
@@ -41,7 +41,6 @@ _BINS_PER_CHANNEL = (  # for 1 to 22 channels
 )
 # fmt: on
 _GAIN = 10**1.8
-_WINDOW = scipy.signal.get_window("hann", FRAME_SAMPLES)
 _TONE_POWER = {1: 1024, 2: 1475.5967}  # that a unit tone gives in so many bins; 1536 in more
 
 
@@ -78,4 +77,5 @@ def analysis_filter(first_bins: NDArray[np.int64], hop: int, power_sum: bool) ->
 def _bin_filters(bins: NDArray[np.int64]) -> NDArray[np.complex128]:
     """(sample, bin), with the alternating signs that put neighbouring bins in phase."""
     turns = np.arange(FRAME_SAMPLES)[:, None] * bins / FRAME_SAMPLES
-    return _WINDOW[:, None] * (-1.0) ** bins * np.exp(-2j * np.pi * turns)
+    window = scipy.signal.get_window("hann", FRAME_SAMPLES)
+    return window[:, None] * (-1.0) ** bins * np.exp(-2j * np.pi * turns)

@@ -6,7 +6,7 @@ from math import exp, log, log1p
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy
 from numpy.typing import NDArray
 from torch import Tensor
 

@@ -6,8 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import scipy.fft
-import scipy.signal
+import scipy
 import torch
 from torch import Tensor, nn
 

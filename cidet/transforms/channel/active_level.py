@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
-from scipy.signal import lfilter
+import scipy
 
 _STEP_S, _SMOOTHING_S, _HANGOVER_S = 0.001, 0.03, 0.2
 _MARGIN_DB = 15.9
@@ -20,9 +19,11 @@ def active_share(samples: np.ndarray, sample_rate: int) -> float:
     centred = samples - samples.mean()
     magnitudes = np.add.reduceat(np.abs(centred), np.arange(0, len(samples), step)) / step
     decay = math.exp(-step / sample_rate / _SMOOTHING_S)
-    envelope = lfilter([(1 - decay) ** 2], [1, -2 * decay, decay**2], magnitudes)
+    envelope = scipy.signal.lfilter([(1 - decay) ** 2], [1, -2 * decay, decay**2], magnitudes)
     hangover = round(_HANGOVER_S * sample_rate / step)
-    held = maximum_filter1d(envelope, hangover, mode="constant", origin=(hangover - 1) // 2)
+    held = scipy.ndimage.maximum_filter1d(
+        envelope, hangover, mode="constant", origin=(hangover - 1) // 2
+    )
     # With the threshold at the nth highest value, n steps are active.
     shares = np.arange(1, len(held) + 1) / len(held)
     thresholds = np.sort(held)[::-1]

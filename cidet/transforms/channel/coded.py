@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import scipy.signal
+import scipy
 import torch
 from torch import Tensor
 

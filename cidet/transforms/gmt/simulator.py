@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
-import scipy.signal
+import scipy
 import torch
 from annotated_types import Interval
 from numpy.typing import NDArray

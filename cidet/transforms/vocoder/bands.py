@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-import scipy.signal
+import scipy
 from annotated_types import Interval
 from numpy.typing import NDArray
 from torch import Tensor

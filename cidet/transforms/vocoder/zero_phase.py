@@ -10,7 +10,7 @@ from math import ceil, log
 from typing import Any
 
 import numpy as np
-import scipy.signal
+import scipy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
