@@ -204,6 +204,9 @@ def _take_choice(given: dict[str, Any], key: str) -> tuple[str, str] | None:
     own = dict(given[key]) if isinstance(given[key], Mapping) else {"name": given[key]}
     if not option_files(key) or "name" not in own or "_target_" in own:
         return None
+    if key == "detector" and given.get("scores") and own["name"] not in options(key):
+        given[key] = own  # anyone's system
+        return None
     name = own.pop("name")
     if key == "detector" and isinstance(name, type):
         own = detector_settings(name) | own

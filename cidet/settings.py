@@ -38,6 +38,8 @@ _PATH_SETTINGS = (
     "scores",
     "keys",
     "asv_scores",
+    "dev_scores",
+    "dev_keys",
     "audio",
     "runs",
     "responses",

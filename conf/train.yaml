@@ -34,7 +34,8 @@ test_datasets: # also score this corpus: its root, or auto to look beside datase
   in_the_wild: null
 
 report: false # end a sweep with `cidet report`
-deviations: [] # from the paper, for the report to print
+examples: auto # fakes that got past, kept as audio: 3 of a corpus that may be shared, none of your own
+deviations: [] # from the paper; with any, the report prints them and the paper's tables
 
 trainer: # add any other argument of Lightning's Trainer as +trainer.KEY=VALUE
   max_epochs: 100 # the detector and the corpus bring their own recipe

@@ -36,7 +36,8 @@ _KEY_LAYOUTS = [
     *asvspoof2021.KEY_LAYOUTS,
     asvspoof5.KEY_LAYOUT,
 ]
-_FOLDERS_AND_SUFFIX = r"(?i)^.*[/\\]|\.(" + "|".join(each[1:] for each in AUDIO_SUFFIXES) + ")$"
+_SUFFIX = r"(?i)\.(" + "|".join(each[1:] for each in AUDIO_SUFFIXES) + ")$"
+_FOLDERS_AND_SUFFIX = _SUFFIX + r"|^.*[/\\]"
 _ASVSPOOF_ID = re.compile(r"(?:^|[/\\])((?:LA_|PA_|DF_|(?=._\d{4}))([TDE]))_\d+(\.\w+)*$")
 _SPLIT_LETTERS = {"T": "train", "D": "dev", "E": "eval"}
 _LEADING_COLUMNS = ["utterance", "speaker", "attack", "label", "score"]
@@ -66,6 +67,28 @@ def read_keyed_scores(scores: Path, keys: Path | None = None, phase: str = "eval
         table = with_attack_details(table)
     further = [name for name in table.columns if name not in _LEADING_COLUMNS]
     return table[_LEADING_COLUMNS + further].reset_index(drop=True)
+
+
+def read_dev_scores(scores: Path, keys: Path | None, tested: pd.DataFrame) -> pd.DataFrame:
+    """The scores that set a threshold for the `tested` ones, so they must be of other clips."""
+    try:
+        dev = read_keyed_scores(scores, keys)
+    except InputError as error:
+        raise InputError(str(error).replace(" keys=FILE", " dev_keys=FILE")) from error
+    first = dev.iloc[0]
+    named = [SPLITS[squeeze(first[column])] for column in _split_columns(dev)]
+    ids, tested_ids = (
+        table["utterance"].str.replace(_SUFFIX, "", regex=True) for table in (dev, tested)
+    )
+    why = "A threshold must come from dev clips, never from those that it is tested on."
+    if (named or [_split_in(first["utterance"]) or ""])[0].endswith("eval"):
+        raise InputError(f"{scores} holds scores of an eval split. {why}")
+    if len(shared := ids[ids.isin(tested_ids)]):
+        raise InputError(
+            f"{scores} shares {len(shared):,} of its ids with the tested scores, such as "
+            f"{shared.iloc[0]}. {why} If these are other clips, give them ids of their own."
+        )
+    return dev
 
 
 def _split_columns(table: pd.DataFrame) -> list[str]:

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from cidet.data import Manifest, read_asv_scores
 from cidet.data.fingerprints import path_digest
 from cidet.jobs.evaluator import Evaluator
+from cidet.jobs.examples import check_examples
 from cidet.jobs.job import Job
 from cidet.jobs.loading import named_pipeline
 from cidet.jobs.results import Run
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_pipeline(job: Job) -> Run:
+    check_examples(job.settings["examples"])
     hardware = Hardware.from_settings(job.settings["trainer"])
     with TemporaryDirectory(prefix="cidet-") as scratch:
         return Run(*run_on_all_devices(partial(_evaluate, job, hardware, Path(scratch)), hardware))
@@ -41,7 +43,7 @@ def _evaluate(job: Job, hardware: Hardware, scratch: Path) -> tuple[Path, bool]:
     if has_channel and not any(is_under(key, ("channel",)) for key in job.chosen):
         pipeline = pipeline.under({"channel": None})  # It is in the recordings already.
     manifest, asv_file = tested.manifest, job.path("asv_scores")
-    evaluator = Evaluator(pipeline, hardware, prepare_dev)
+    evaluator = Evaluator(pipeline, hardware, prepare_dev, given["examples"])
     phase = tested.dataset.get("phase", "eval")
     asv_scores = manifest.asv_table() if asv_file is None else read_asv_scores(asv_file, phase)
 
@@ -55,6 +57,7 @@ def _evaluate(job: Job, hardware: Hardware, scratch: Path) -> tuple[Path, bool]:
     name = job.name(parts, covering=(*CHAIN_KEYS, "split", "test_families", "sample"))
     folder = job.folder(name, beside.path if run else None)
     if ranks.on_main(lambda: has_finished(folder, settings, [manifest])):
+        evaluator.keep_examples(manifest, folder)
         return folder.path, True
 
     place = f"{len(manifest.trials):,} clips of {manifest.corpus} {manifest.split}"

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cidet.data import Manifest, MissingSplitError
+from cidet.jobs.examples import keep_examples
 from cidet.jobs.job import DEFAULT_ROOT, folder_name, sample_name
 from cidet.jobs.results import Result
 from cidet.jobs.tracking import Tracker
@@ -34,8 +35,10 @@ class Evaluator:
         pipeline: Pipeline,
         hardware: Hardware,
         prepare_dev: Callable[[Manifest], Manifest] | None = None,
+        examples: int | str = 0,
     ) -> None:
         """`prepare_dev` does to dev whatever was done to the clips under test."""
+        self._examples = examples
         self.pipeline, self.hardware = pipeline.without_stale_calibrations(), hardware
         self._prepare_dev, self._source = prepare_dev, self.pipeline.provenance
         self._weights_digest = pipeline.digest()
@@ -75,6 +78,7 @@ class Evaluator:
         if not ranks.is_main():
             return
         result.write(folder)
+        self.keep_examples(split.manifest, folder, result)
         tracker.log_result(result, folder)
         trials = split.manifest.trials.drop_duplicates(["label", "attack"])
         before, after = {}, {}
@@ -93,6 +97,13 @@ class Evaluator:
         if ranks.is_main() and not folder.is_finished(settings):
             with folder.claimed(settings, self.hardware.record()):
                 result.write(folder)
+
+    def keep_examples(
+        self, manifest: Manifest, folder: RunFolder, result: Result | None = None
+    ) -> None:
+        """A few fakes that got past, as audio. Without a `result`, the folder's own is read."""
+        if ranks.is_main():
+            keep_examples(self._examples, self.pipeline, manifest, folder, result)
 
     def keep_dev(self, dev: Selected, split: Split, scores: np.ndarray | None = None) -> None:
         """It is a by-product, so a taken or read-only folder does not stop the job."""

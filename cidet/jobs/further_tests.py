@@ -52,17 +52,18 @@ class FurtherTests:
         corpora = [own, *(each.sampled(training.sample, training.seed) for each in others)]
         return cls(list(simulators.values()), corpora)
 
-    def run(self, folder: RunFolder, hardware: Hardware) -> None:
+    def run(self, folder: RunFolder, hardware: Hardware, examples: int | str) -> None:
         """Skips those that are done, so it also serves a run that has gained a corpus."""
         checkpoint = Checkpoint.load(file := folder.best_checkpoint)
         trained, about = Pipeline.of_checkpoint(checkpoint, file), checkpoint.description
         checked: dict[Selected, Split] = {}
         for simulator in self.simulators:
-            evaluator = Evaluator(trained.under({"simulator": simulator}), hardware)
+            evaluator = Evaluator(trained.under({"simulator": simulator}), hardware, None, examples)
             label, own = evaluator.pipeline.chain.label, evaluator.pipeline.settings
             for tested in self.corpora[simulator is self.simulators[0] :]:
                 beside, settings = evaluator.evaluation(tested)
                 if ranks.on_main(partial(beside.is_finished, settings)):
+                    evaluator.keep_examples(tested.manifest, beside)
                     continue
                 if tested not in checked:
                     checked[tested] = evaluator.checked(tested.manifest)
@@ -75,6 +76,7 @@ class FurtherTests:
                     about.calibrated_code[sound_label(own)] = calibration_digests(own)
                     ranks.on_main(lambda: checkpoint.save(file))
                 evaluator.keep(tested, result)
+                evaluator.keep_examples(tested.manifest, beside, result)
                 eer = spelt_eer(result.metrics["eer"], result.metrics["tie_aware_eer"])
                 log.info("%s under %s: %s", tested.manifest.corpus, label, eer)
 

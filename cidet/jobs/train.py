@@ -19,6 +19,7 @@ from cidet.extensions.code import target_digests
 from cidet.io.files import atomic_path
 from cidet.io.spreadsheets import write_csv
 from cidet.jobs.evaluator import Evaluator
+from cidet.jobs.examples import check_examples
 from cidet.jobs.further_tests import FurtherTests
 from cidet.jobs.job import Job
 from cidet.jobs.results import Run
@@ -103,8 +104,11 @@ def _run(job: Job, hardware: Hardware) -> bool | None:
     was_finished = ranks.on_main(lambda: has_finished(work.folder, work.settings, manifests))
     if not was_finished:
         work.train_and_test()
+    elif job.settings["examples"] not in ("auto", 0):
+        evaluator = work.evaluator(Checkpoint.load(work.folder.best_checkpoint))
+        evaluator.keep_examples(work.selected["eval"].manifest, work.folder)
     if further_tests is not None:
-        further_tests.run(work.folder, hardware)
+        further_tests.run(work.folder, hardware, job.settings["examples"])
     return was_finished
 
 
@@ -113,6 +117,7 @@ class _TrainingJob:
         """Bad settings are refused here, before the slow check of the audio."""
         given = job.settings
         check("seed", given["seed"], Seed)
+        check_examples(given["examples"])
         self.job, self.hardware, self.name = job, hardware, job_name(job)
         self.folder, self.recipe = job.folder(self.name), Recipe.from_settings(given["trainer"])
         self.start = StartingPoint.of(job)
@@ -187,7 +192,7 @@ class _TrainingJob:
         with tracked(folder, self.name, self.settings, *how) as tracker:
             self.fit(training, tracker)
             best, dev_scores = training.choose()
-            evaluator = Evaluator(Pipeline.of_checkpoint(best, folder.best_checkpoint), hardware)
+            evaluator = self.evaluator(best)
             evaluator.keep_dev(dev, self.splits["dev"], dev_scores)
             result = evaluator.measure(tested, self.splits["eval"], asv_scores)
             if not ranks.is_main():
@@ -208,6 +213,10 @@ class _TrainingJob:
             ):
                 result.metrics["detector_tables"] = tables
             evaluator.publish(result, self.splits["eval"], folder, tracker)
+
+    def evaluator(self, best: Checkpoint) -> Evaluator:
+        pipeline = Pipeline.of_checkpoint(best, self.folder.best_checkpoint)
+        return Evaluator(pipeline, self.hardware, examples=self.job.settings["examples"])
 
     def _plan(self) -> str:
         about, sizes = self.description, [len(s.manifest.trials) for s in self.selected.values()]

@@ -14,6 +14,7 @@ OPERATIONAL_SETTINGS = (
     "output_dir",
     "swept",
     "report",
+    "examples",
     "deviations",
     "test_simulators",
     "test_datasets",

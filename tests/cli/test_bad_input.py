@@ -56,7 +56,7 @@ def test_a_damaged_corpus_is_refused_before_training(
         ("train train_families=[speech]", "Unknown attack family"),
         ("evaluate", "exactly one of"),
         ("evaluate weights=AASIST.pth", "detector=aasist"),
-        ("evaluate scores=s.txt simulator=gmt", "takes no simulator"),
+        ("evaluate scores=s.txt dataset=demo", "takes no dataset"),
         ("evaluate scores=absent.txt", "absent.txt does not exist"),
     ],
 )

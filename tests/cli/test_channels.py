@@ -141,7 +141,7 @@ def test_every_view_of_an_explanation_has_the_channel(cidet, run):
     [
         ("train", ["channel=room+fone"], "room+fone"),
         ("train", ["channel=phone", "channel.snr_db=5"], "no setting channel.snr_db"),
-        ("evaluate", ["scores=x.txt", "channel=phone"], "takes no channel"),
+        ("evaluate", ["scores=x.txt", "channel=phone"], "simulator too"),
     ],
 )
 def test_mistakes_are_named(command, settings, words, cidet):
