@@ -1,7 +1,11 @@
 """Phones of English speech without a transcript, from pocketsphinx."""
 
+import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,11 +26,11 @@ _NOT_SPEECH = {"SIL", "+NSN+", "+SPN+"}
 _PEAK = 30000
 
 
-def recognise_phones(clips: Sequence[np.ndarray], cache: ArrayCache) -> list[np.ndarray]:
+def recognise_phones(clips: Sequence[np.ndarray], store: ArrayCache) -> list[np.ndarray]:
     """The phones of each clip, on as many cores as PyTorch uses. A clip may have none."""
     _pocketsphinx()
     recipe = repr(("phones", file_digest(Path(__file__)), PHONE, version("pocketsphinx")))
-    return cache.map(_decode_all, [_as_pcm(clip) for clip in clips], recipe)
+    return store.map(_decode_all, [_as_pcm(clip) for clip in clips], recipe)
 
 
 def _pocketsphinx() -> ModuleType:
@@ -46,12 +50,24 @@ def _decode_all(clips: list[np.ndarray]) -> Iterable[np.ndarray]:
 
 
 def _decode(pcm: np.ndarray) -> np.ndarray:
-    no_phones = np.empty(0, PHONE)
+    """Every clip needs an unused decoder: the search tree keeps traces that no call resets."""
     if not pcm.any():  # It would hear words in digital silence.
-        return no_phones
-    # A new decoder for every clip. Resetting the cepstral mean and the noise estimate of a used
-    # one is not enough: its results still vary with the clips that it has heard.
-    decoder = _pocketsphinx().Decoder(**_OPTIONS)
+        return np.empty(0, PHONE)
+    if os.name != "posix":
+        return _use_up_decoder(pcm)
+    _unused_decoder()  # Building one takes as long as decoding a second, so a fork uses a copy.
+    with ProcessPoolExecutor(1, get_context("fork")) as fork:
+        return fork.submit(_use_up_decoder, pcm).result()
+
+
+@cache
+def _unused_decoder() -> Any:
+    return _pocketsphinx().Decoder(**_OPTIONS)
+
+
+def _use_up_decoder(pcm: np.ndarray) -> np.ndarray:
+    decoder, no_phones = _unused_decoder(), np.empty(0, PHONE)
+    _unused_decoder.cache_clear()
     _listen(decoder, pcm)
     if decoder.hyp() is None:
         return no_phones
