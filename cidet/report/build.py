@@ -18,7 +18,7 @@ from cidet.report.runs import FINISHED, FoundRun, find_runs, read_plan
 from cidet.report.saliency import read_saliency
 from cidet.report.sweeps import find_sweeps, sweep_table
 from cidet.report.versions import mark_versions
-from cidet.report.vocal_tract import checks_table, read_checks
+from cidet.report.vocal_tract import checks_section
 from cidet.scoring.intervals import MIN_SEEDS, MIN_SPEAKERS, N_RESAMPLES
 
 _MAX_OPEN_SIMULATORS = 8  # beyond this, the details would bury a sweep's own figures
@@ -91,7 +91,7 @@ def _sections(
 ) -> list[Section]:
     rows = _main_rows(all_rows)
     as_trained = [row for row in rows if row.keeps_channel]
-    table_i, sweeps, checks = eer_tables.table_i(as_trained), find_sweeps(rows), read_checks(rows)
+    table_i, sweeps = eer_tables.table_i(as_trained), find_sweeps(rows)
     is_long_sweep = bool(sweeps) and any(len(row.headline) > _MAX_OPEN_SIMULATORS for row in rows)
     everything = eer_tables.all_results(all_rows, is_folded=bool(table_i.blocks) or is_long_sweep)
     attacks = eer_tables.per_attack(rows)
@@ -106,7 +106,7 @@ def _sections(
         Section(
             "Text-to-speech (TTS) and voice conversion (VC)", families, figures.tts_against_vc(rows)
         ),
-        Section("Vocal tract", [checks_table(checks)], figures.vocal_tract(checks)),
+        checks_section(rows),
         Section("Train and test", mismatches, figures.matrices(rows)),
         Section("Detection error trade-off (DET)", [], figures.det_curves(rows)),
     ]

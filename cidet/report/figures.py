@@ -24,8 +24,6 @@ from cidet.report.page.plot import (
 )
 from cidet.report.results import LOWEST_RATE, SPOOF_TITLES, TTS, VC
 from cidet.report.sweeps import SweptSetting
-from cidet.report.vocal_tract import RULES, Checks
-from cidet.scoring.checks_plot import RATES, draw_checks
 from cidet.scoring.det_plot import DetAxes
 
 _STYLED = [CLEAN, "gmt", "mvc", LEVEL_MATCHED]
@@ -247,27 +245,6 @@ def sweeps(found: Sequence[SweptSetting]) -> list[Plot]:
         ]
         heading = f"EER against {parameter}: {trials}"
         plots += paged(f"sweep_{parameter}", heading, caption, drawn, 2, 2.8)
-    return plots
-
-
-def vocal_tract(all_checks: Sequence[Checks]) -> list[Plot]:
-    def draw(checks: Checks, rule: str, axes: Axes) -> None:
-        draw_checks(axes, checks.seeds, rule)
-        legend_above(axes, list(RATES.values()))
-
-    plots: list[Plot] = []
-    with_seeds = [checks for checks in all_checks if checks.seeds]
-    for trials, own in groupby(with_seeds, lambda checks: checks.cell.row.trials):
-        drawn = [
-            Panel(
-                f"{checks.cell.row.label}, {legend_label(checks.cell)}: {rule} check",
-                partial(draw, checks, rule),
-            )
-            for checks in own
-            for rule in RULES
-        ]
-        title = f"Vocal-tract checks on {trials.title}"
-        plots += paged(f"vtr_{trials.corpus}", title, _SEEDS, drawn, 2, 2.5)
     return plots
 
 

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from cidet.report import paper
 from cidet.report.grid import Cell, Row
+from cidet.report.page.document import Section
+from cidet.report.page.plot import Panel, Plot, legend_above, paged
 from cidet.report.page.table import PageTable, Text
 from cidet.report.results import TRAINED
 from cidet.report.runs import UNREADABLE
-from cidet.scoring.checks_plot import RATES
+from cidet.scoring.checks_plot import RATES, draw_checks
 
 RULES = ("max", "min")
 
@@ -32,6 +37,11 @@ class Checks:
     def percents(self, test: str, rule: str, rate: str) -> pd.Series:
         rates = (seed.set_index(["test", "rule"])[rate].get((test, rule)) for seed in self.seeds)
         return 100 * pd.Series(rates, dtype=float)
+
+
+def checks_section(rows: Sequence[Row]) -> Section:
+    checks = read_checks(rows)
+    return Section("Vocal tract", [checks_table(checks)], _plots(checks))
 
 
 def read_checks(rows: Sequence[Row]) -> list[Checks]:
@@ -61,6 +71,29 @@ def checks_table(all_checks: Sequence[Checks]) -> PageTable:
         title = f"{cell.row.label}, {cell.trained.title}, on {cell.row.trials.title}"
         table.add(title, ["Test", "Check", *RATES.values()], lines, 2)
     return table
+
+
+def _plots(all_checks: Sequence[Checks]) -> list[Plot]:
+    def draw(checks: Checks, rule: str, axes: Axes) -> None:
+        draw_checks(axes, checks.seeds, rule)
+        legend_above(axes, list(RATES.values()))
+
+    plots: list[Plot] = []
+    with_seeds = [checks for checks in all_checks if checks.seeds]
+    for trials, own in groupby(with_seeds, lambda checks: checks.cell.row.trials):
+        drawn = [
+            Panel(
+                f"{checks.cell.row.label}, {checks.cell.tested.title}: {rule} check",
+                partial(draw, checks, rule),
+            )
+            for checks in own
+            for rule in RULES
+        ]
+        title = f"Vocal-tract checks on {trials.title}"
+        plots += paged(
+            f"vtr_{trials.corpus}", title, "Bars are means, and dots are seeds.", drawn, 2, 2.5
+        )
+    return plots
 
 
 def _read(cell: Cell) -> Checks:
