@@ -49,7 +49,7 @@ def test_a_read_only_installation_and_home(tmp_path):
     private = scratch / f"cidet-{os.getuid()}"
     expected = [locked / "cidet/runtime/caches.py", private / "vtr", private / "matplotlib"]
     assert list(map(Path, done.stdout.splitlines())) == [*expected, tmp_path / "run/wandb/data"]
-    assert list(private.rglob("*.nbc")) and not list(shared.iterdir())
+    assert list(private.rglob("*.cpu")) and not list(shared.iterdir())
 
 
 @pytest.mark.parametrize("depth", ["", "inner"])

@@ -17,11 +17,12 @@ import traceback
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import llvmlite.binding as llvm
 import torch
 
-from cidet.transforms.kernels import cuda, launch
+from cidet.transforms.kernels import cuda, disk_cache, launch
 from cidet.transforms.kernels.disk_cache import kernel_name
 
 launcher = import_module("cidet.transforms.kernels.launch")
@@ -100,6 +101,7 @@ class StandIn:
         self._compile_ir, nvvm.compile_ir = nvvm.compile_ir, self._note_source
         self._compile, cuda_compiler.compile_cubin = cuda_compiler.compile_cubin, self._note_cubin
         cuda.cache_folder = lambda: Path(folder)
+        cuda.built_once = partial(_built_once, Path(folder))
         torch._C._cuda_getCurrentRawStream = {GPU: STREAM}.__getitem__
         launcher.run_on_cpu = partial(launcher.run_on_cuda, GPU)
 
@@ -135,6 +137,12 @@ class StandIn:
             traceback.print_exc()
             return _LAUNCH_FAILED
         return 0
+
+
+def _built_once(folder, *arguments):
+    """Not from an earlier process, which has taken its record of the compiler's input with it."""
+    with patch.object(disk_cache, "cache_folder", lambda: folder):
+        return disk_cache.built_once(*arguments)
 
 
 @cache

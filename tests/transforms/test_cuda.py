@@ -11,7 +11,6 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from unittest.mock import patch
 
-import numba
 import pytest
 import torch
 
@@ -252,9 +251,9 @@ def test_the_wait_for_the_compiler_is_explained_only_when_there_is_one(tmp_path,
         def isatty(self):
             return True
 
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     for is_first in (True, False):
-        cpu._loop.cache_clear()
+        cpu._build.cache_clear()
         with redirect_stderr(Terminal()) as shown:
             scaled(torch.ones(1, 1, 16))
         assert ("Compiling" in shown.getvalue()) == is_first

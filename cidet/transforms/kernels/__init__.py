@@ -1,15 +1,20 @@
 """Write a loop once, as scalar Python; run it as SIMD on a CPU and as threads on CUDA."""
 
-from cidet.transforms.kernels.lane_types import LANES
 from cidet.transforms.kernels.launch import launch
 from cidet.transforms.kernels.primitives import (
+    LANES,
     Array,
     Lane,
     Real,
     add_to,
+    any_lane,
     compiled,
+    exp2,
+    floor,
     full_like,
     load_within,
+    log2,
+    look_up,
     store_within,
     to_float64,
     where,
@@ -21,10 +26,15 @@ __all__ = [
     "Lane",
     "Real",
     "add_to",
+    "any_lane",
     "compiled",
+    "exp2",
+    "floor",
     "full_like",
     "launch",
     "load_within",
+    "log2",
+    "look_up",
     "store_within",
     "to_float64",
     "where",

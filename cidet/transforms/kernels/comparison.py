@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cidet.transforms.kernels.cpu import Arguments, Grid, run_on_cpu
+from cidet.transforms.kernels.arguments import Arguments, Grid
+from cidet.transforms.kernels.cpu import run_on_cpu
 from cidet.transforms.kernels.disk_cache import Kernel, kernel_name
 
 log = logging.getLogger(__name__)

@@ -8,41 +8,36 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import torch
-from numba.core.serialize import dumps
 from torch import Tensor
 
 from cidet.errors import InputError
-from cidet.io.files import atomic_path, short_digest
+from cidet.io.files import short_digest
 from cidet.transforms.kernels import driver
+from cidet.transforms.kernels.arguments import Arguments, Grid, Kind, example, kinds_of, number_slot
 from cidet.transforms.kernels.comparison import Agreement, compare_with_cpu
-from cidet.transforms.kernels.cpu import Arguments, Grid
 from cidet.transforms.kernels.disk_cache import (
     Kernel,
     build_name,
+    built_once,
     cache_folder,
-    compiling,
     kernel_name,
 )
 
 _THREADS_PER_BLOCK = 64
-# Every parameter gets 8 bytes, of which the driver reads as many as the parameter has.
-_SLOT_OF_NUMBER = {"i": "q", "u": "Q", "b": "q", "f": "d"}
 
 _builds: dict[tuple[Any, ...], "_Build"] = {}
 _collectors: list[list[Agreement]] = []
 
 
 def run_on_cuda(gpu: int, kernel: Kernel, grid: Grid, arguments: Arguments, scratch: int) -> None:
-    kinds = [(a.dtype, a.ndim) if isinstance(a, Tensor) else type(a) for a in arguments]
+    kinds = kinds_of(arguments)
     key = gpu, kernel, scratch, *kinds
     if (build := _builds.get(key)) is None:
-        build = _builds[key] = _Build(gpu, kernel, arguments, scratch)
+        build = _builds[key] = _Build(gpu, kernel, kinds, scratch)
     if build.is_trusted and not _collectors:
         build.run(grid, arguments)
         return
@@ -71,15 +66,19 @@ def comparing_every_launch() -> Iterator[list[Agreement]]:
 class _Build:
     """A kernel's code for one list of argument types, loaded on one GPU."""
 
-    def __init__(self, gpu: int, kernel: Kernel, arguments: Arguments, scratch: int) -> None:
+    def __init__(self, gpu: int, kernel: Kernel, kinds: list[Kind], scratch: int) -> None:
         self.card, self._gpu, self._context = driver.card(gpu), gpu, driver.primary_context(gpu)
-        examples = list(map(_example, arguments))
-        types = numba.typeof(tuple(examples))
-        toolkit = self.card.capability, torch.version.cuda, numba.__version__
-        name = build_name(kernel, dumps(kernel), scratch, types, toolkit)
+        examples, capability = list(map(example, kinds)), self.card.capability
+        name = build_name(kernel, scratch, kinds, capability, torch.version.cuda)
+
+        def compile_anew() -> bytes:
+            from cidet.transforms.kernels.cuda_compiler import compile_cubin
+
+            return compile_cubin(kernel, scratch, examples, capability, name)
+
         driver.call("cuCtxPushCurrent", self._context)  # or Numba would open one on the first GPU
         try:
-            code = _cubin(kernel, scratch, examples, self.card.capability, name)
+            code = built_once(kernel, f"{name}.cubin", compile_anew)
             module = driver.call("cuModuleLoadData", code)
             self._function = driver.call("cuModuleGetFunction", module, name.encode())
         finally:
@@ -91,7 +90,8 @@ class _Build:
         self._first_pointer = self._pointers.ctypes.data
         self._lock = threading.Lock()  # for `_values`, which the driver copies during the call
 
-        self._record = _in_cache(f"{name}.{short_digest(code, repr(self.card))}.agreed")
+        folder = cache_folder()
+        self._record = folder and folder / f"{name}.{short_digest(code, repr(self.card))}.agreed"
         self.is_trusted = self._record is not None and self._record.exists()
 
     def run(self, grid: Grid, arguments: Arguments) -> None:
@@ -129,36 +129,6 @@ class _Build:
                     self._record.unlink()
 
 
-def _cubin(
-    kernel: Kernel, scratch: int, examples: list[Any], capability: tuple[int, int], name: str
-) -> bytes:
-    path = _in_cache(f"{name}.cubin")
-    if path and path.exists():
-        return path.read_bytes()
-    with compiling(kernel):
-        from cidet.transforms.kernels.cuda_compiler import compile_cubin
-
-        code = compile_cubin(kernel, scratch, examples, capability, name)
-    if path:
-        with suppress(OSError), atomic_path(path) as unfinished:
-            unfinished.write_bytes(code)
-    return code
-
-
-def _in_cache(name: str) -> Path | None:
-    folder = cache_folder()
-    return folder and folder / name
-
-
-def _example(argument: Tensor | float) -> Any:
-    """A value to which Numba gives the argument's type."""
-    if isinstance(argument, Tensor):
-        return torch.empty((1,) * argument.ndim, dtype=argument.dtype, device="cpu").numpy()
-    return np.dtype(type(argument)).type(0)
-
-
-def _slots(example: Any) -> str:
+def _slots(value: Any) -> str:
     """To Numba an array is two unused pointers, size, item size, address, shape and strides."""
-    if isinstance(example, np.ndarray):
-        return f"16x2qQ{2 * example.ndim}q"
-    return "f4x" if example.dtype == np.float32 else _SLOT_OF_NUMBER[example.dtype.kind]
+    return f"16x2qQ{2 * value.ndim}q" if isinstance(value, np.ndarray) else number_slot(value)

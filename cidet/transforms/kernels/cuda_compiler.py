@@ -17,6 +17,7 @@ from numba import cuda
 from numba.cuda.extending import overload
 
 from cidet.transforms.kernels.disk_cache import Kernel
+from cidet.transforms.kernels.lanes import register_compiled
 from cidet.transforms.kernels.primitives import Array, Real, atomic_add
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs it; NumPy 2.5 dropped it
@@ -36,6 +37,7 @@ def compile_cubin(
     kernel: Kernel, scratch: int, examples: Sequence[Any], capability: tuple[int, int], name: str
 ) -> bytes:
     """The function `name(points, rows, lanes, *arguments)`, for arguments typed like `examples`."""
+    register_compiled()
     real = numba.from_dtype(examples[0].dtype)
 
     def thread(points: int, rows: int, lanes: int, arrays: tuple[Any, ...]) -> None:

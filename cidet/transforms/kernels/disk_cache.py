@@ -4,21 +4,22 @@ import hashlib
 import inspect
 import logging
 import math
+import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numba
 import numpy as np
 import platformdirs
 
-from cidet.io.files import short_digest
+from cidet.io.files import atomic_path, short_digest
 from cidet.runtime.caches import private_folder_in, user_folder
 from cidet.runtime.progress import progress_bar
 
@@ -29,21 +30,30 @@ Kernel = Callable[..., None]
 
 def build_name(kernel: Kernel, *variant: object) -> str:
     """Changes with all that shapes a build: the kernel, this package and `variant`."""
-    shaping = sys.version_info[:2], _as_compiled(kernel), variant
+    shaping = _compiler_versions(), _as_compiled(kernel), variant
     digest = short_digest(_digest_with(Path(__file__).parent), repr(shaping))
     return f"{kernel_name(kernel).replace('.', '_')}_{digest}"
 
 
-def _as_compiled(value: Any, names: Sequence[str] = ()) -> Any:
+@cache
+def _compiler_versions() -> tuple[object, ...]:
+    return sys.version_info[:2], version("numba"), version("llvmlite")
+
+
+def _as_compiled(value: Any, names: Sequence[str] = (), callers: tuple[Any, ...] = ()) -> Any:
     """What Numba sees: bytecode, and the constants and functions that it names, wherever they are.
 
     Of a module it sees the attributes in `names`.
     """
     if isinstance(value, FunctionType):
+        if value in callers:  # an attribute may share its name
+            return callers.index(value)
         names, known = _names_in(value.__code__), value.__globals__
         cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
         named = tuple(known[name] for name in names if name in known)
-        return _as_compiled((value.__code__, value.__defaults__, cells, named), names)
+        return _as_compiled(
+            (value.__code__, value.__defaults__, cells, named), names, (*callers, value)
+        )
     if isinstance(value, CodeType):
         shape = value.co_argcount, value.co_flags, value.co_names
         return value.co_code, shape, _as_compiled(value.co_consts)
@@ -51,9 +61,9 @@ def _as_compiled(value: Any, names: Sequence[str] = ()) -> Any:
         if value in (np, math):
             return value.__name__
         named = tuple(vars(value)[name] for name in names if name in vars(value))
-        return _as_compiled(named, [name for name in names if name not in vars(value)])
+        return _as_compiled(named, [name for name in names if name not in vars(value)], callers)
     if isinstance(value, tuple):
-        return getattr(value, "_fields", ()), [_as_compiled(each, names) for each in value]
+        return getattr(value, "_fields", ()), [_as_compiled(each, names, callers) for each in value]
     if isinstance(value, np.ndarray | np.generic):  # their repr may be rounded
         return value.dtype.str, value.shape, short_digest(value.tobytes())
     return value
@@ -69,25 +79,18 @@ def kernel_name(kernel: Kernel) -> str:
     return ".".join([*kernel.__module__.split(".")[2:], kernel.__name__.lstrip("_")])
 
 
-def jit_cached(jit: Callable[..., Any], entry: Kernel, name: str) -> Any:
-    """`jit(entry)`, kept under `name`."""
-    entry.__qualname__ = name  # Numba names cache files after the function
-    chosen = numba.config.CACHE_DIR
-    if (folder := cache_folder()) is None:
-        return jit(entry)
-    numba.config.CACHE_DIR = str(folder)  # read here, and not when the function is compiled
-    try:
-        return jit(entry, cache=True)
-    finally:
-        numba.config.CACHE_DIR = chosen
-
-
-@contextmanager
-def compiling(kernel: Kernel) -> Iterator[None]:
-    """Say why the command has paused: once in a log, and for each kernel on a terminal."""
+def built_once(kernel: Kernel, file_name: str, compile_anew: Callable[[], bytes]) -> bytes:
+    """A wait for the compiler is explained once in a log, and for each kernel on a terminal."""
+    folder = cache_folder()
+    if folder and (folder / file_name).exists():
+        return (folder / file_name).read_bytes()
     _explain_the_wait()
     with progress_bar(f"Compiling {kernel_name(kernel)}", 1, "kernel"):
-        yield
+        code = compile_anew()
+    if folder:
+        with suppress(OSError), atomic_path(folder / file_name) as unfinished:
+            unfinished.write_bytes(code)
+    return code
 
 
 @cache
@@ -96,7 +99,7 @@ def _explain_the_wait() -> None:
 
 
 def cache_folder() -> Path | None:
-    return _cache_folder(numba.config.CACHE_DIR)
+    return _cache_folder(os.environ.get("NUMBA_CACHE_DIR", ""))
 
 
 def source_digest(function: Callable[..., Any]) -> str:
@@ -112,7 +115,7 @@ def _digest_with(folder: Path) -> str:
 
 @cache
 def _cache_folder(chosen: str) -> Path | None:
-    """Numba would crash where it cannot write, and run whatever another user has put there."""
+    """A folder that others can write to would let them choose the code that runs."""
     if chosen:
         if folder := private_folder_in(Path(chosen).absolute()):
             return folder

@@ -7,7 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-LANES = 16
+from cidet.transforms.kernels.primitives import LANES
+
+FUSE = ("contract",)  # multiply-add may fuse; nothing is reordered
 
 _INT32 = ir.IntType(32)
 
@@ -56,6 +58,16 @@ class Emitter:
             return value
         return self.splat(self.context.cast(self.builder, value, kind, dtype))
 
+    def constant(self, like: ir.Value, value: float) -> ir.Value:
+        return like.type([value] * LANES)
+
+    def polynomial(self, x: ir.Value, coefficients: list[float]) -> ir.Value:
+        total = self.constant(x, coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            product = self.builder.fmul(total, x, flags=FUSE)
+            total = self.builder.fadd(product, self.constant(x, coefficient), flags=FUSE)
+        return total
+
     def integer(self, argument: int) -> ir.Value:
         return self._as_integer(self.kinds[argument], self.values[argument])
 
@@ -96,6 +108,9 @@ class Emitter:
         pointers = self.lane_pointers()
         if len(pointers) == 1:
             return self.builder.load(self.as_vector_pointer(pointers[0]), align=4)
+        return self.gather(pointers)
+
+    def gather(self, pointers: list[ir.Value]) -> ir.Value:
         vector = self.context.get_value_type(Lanes(self.kinds[0].dtype))(ir.Undefined)
         for n, pointer in enumerate(pointers):
             vector = self.builder.insert_element(vector, self.builder.load(pointer), _INT32(n))
@@ -119,6 +134,14 @@ class Emitter:
         )
         pointer = self.as_vector_pointer(self.pointer([self.integer(1), self.integer(2)]))
         return [pointer, _INT32(4), inside]
+
+    def is_all_within(self) -> ir.Value:
+        """For the same arguments: whether no lane is masked."""
+        first, b = self.integer(2), self.builder
+        end = b.add(first, first.type(LANES))
+        return b.and_(
+            b.icmp_signed(">=", first, first.type(0)), b.icmp_signed("<=", end, self.integer(3))
+        )
 
     def call(
         self, name: str, dtype: types.Type, returns: ir.Type, *values: ir.Value, **flags: Any

@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
-from cidet.transforms.kernels.cpu import Grid, run_on_cpu
+from cidet.transforms.kernels.arguments import Grid
+from cidet.transforms.kernels.cpu import run_on_cpu
 from cidet.transforms.kernels.cuda import run_on_cuda
 from cidet.transforms.kernels.disk_cache import Kernel
-from cidet.transforms.kernels.lane_types import LANES
+from cidet.transforms.kernels.primitives import LANES
 
 
 def launch(kernel: Kernel, grid: Grid, *arguments: Tensor | float, scratch: int = 0) -> None:

@@ -3,11 +3,13 @@
 The bodies here are the scalar forms that CUDA runs. `lanes` holds the SIMD form of each.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numba.extending import register_jitable
+
+LANES = 16
 
 # Numba gives these their real types, which differ by device.
 Array: TypeAlias = Any
@@ -16,15 +18,23 @@ Real: TypeAlias = Any  # the value at a `Lane`
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+unregistered: list[Callable[..., Any]] = []  # Numba is imported only once there is work for it
+
 
 def compiled(function: _Function) -> _Function:
     """Mark a kernel, or a function that kernels call."""
-    return register_jitable(forceinline=True)(function)
+    unregistered.append(function)
+    return function
 
 
 def where(condition: Any, if_true: Real, if_false: Real) -> Real:
     """Lanes cannot branch apart, so they choose between two computed values."""
     return if_true if condition else if_false
+
+
+def any_lane(condition: Any) -> bool:
+    """Lanes can branch together, where that does no harm to those that had no need."""
+    return condition
 
 
 def full_like(example: Real, value: float) -> Real:
@@ -34,6 +44,25 @@ def full_like(example: Real, value: float) -> Real:
 
 def to_float64(value: Real) -> Real:
     return np.float64(value)
+
+
+def floor(value: Real) -> Real:
+    return np.floor(value)
+
+
+def log2(value: Real) -> Real:
+    """Of a positive value that is neither denormal nor infinite."""
+    return math.log2(value)
+
+
+def exp2(value: Real) -> Real:
+    """Of a value between -125 and 125."""
+    return math.exp2(value)
+
+
+def look_up(table: Array, position: Real) -> Real:
+    """`table[position]`, where each lane has a whole number of its own."""
+    return table[int(position)]
 
 
 def load_within(array: Array, row: int, column: Lane, stop: int) -> Real:
