@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.ndimage import label
 
+from cidet.models import Detector
 from cidet.saliency.explanation import Explanation, Method, explain
 from cidet.saliency.probe import Probe
 from cidet.saliency.regions import SMALLEST_REGION_CELLS, cell_ranks
@@ -32,27 +33,29 @@ def deletion_drops(probe: Probe, explained: Explanation, seed: int) -> dict[str,
     densities, regions = np.unique(explained.xrai, return_inverse=True)
     shuffled = rng.permutation(densities)[regions]
     noise = rng.standard_normal(shuffled.shape)
-    orders = {
-        "salient": explained.ranks,
-        "random": cell_ranks(shuffled, noise, probe.plane.sounding),
-    }
-    return {
-        name: _drops(probe, explained, [ranks < share for share in DELETED_SHARES]).tolist()
-        for name, ranks in orders.items()
-    }
+    orders = explained.ranks, cell_ranks(shuffled, noise, probe.plane.sounding)
+    masks = [ranks < share for ranks in orders for share in DELETED_SHARES]
+    salient, random = _drops(probe, explained, masks).reshape(len(orders), -1).tolist()
+    return {"salient": salient, "random": random}
 
 
-def overlap_after_randomising(
-    probe: Probe, explained: Explanation, method: Method, seed: int
-) -> tuple[float, float]:
-    """The mask's IoU with that of the network with each layer's weights shuffled, and chance."""
-    shuffled, generator = copy.copy(probe), torch.Generator().manual_seed(seed)
-    shuffled.detector = copy.deepcopy(probe.detector)
-    for weights in (parameter.data for parameter in shuffled.detector.parameters()):
+def with_shuffled_weights(detector: Detector, seed: int) -> Detector:
+    """A copy in which each layer has its own weights in a random order."""
+    shuffled, generator = copy.deepcopy(detector), torch.Generator().manual_seed(seed)
+    for weights in (parameter.data for parameter in shuffled.parameters()):
         order = torch.randperm(weights.numel(), generator=generator)
         weights.copy_(weights.flatten()[order].view_as(weights))
+    return shuffled
+
+
+def overlap_with(
+    other: Detector, probe: Probe, explained: Explanation, method: Method
+) -> tuple[float, float]:
+    """The mask's IoU with that of another detector in the probe's place, and chance."""
+    swapped = copy.copy(probe)
+    swapped.detector = other
     alike = replace(method, name=explained.method, max_steps=method.steps)
-    mask = explain(shuffled, alike).mask
+    mask = explain(swapped, alike).mask
     both, areas = (mask & explained.mask).sum(), mask.sum() + explained.mask.sum()
     by_chance = mask.sum() * explained.mask.sum() / probe.plane.sounding.sum()
     return float(both / (areas - both)), float(by_chance / (areas - by_chance))
@@ -74,11 +77,10 @@ def fates(before: Probe, clean: Explanation, through: Probe, implanted: Explanat
     # Slivers have no measurable effect alone, so they are tested together.
     pieces[(pieces > 0) & (np.bincount(pieces.ravel())[pieces] < SMALLEST_REGION_CELLS)] = -1
     regions = [pieces == number for number in np.unique(pieces) if number]
-    clean_effects, implanted_effects = (
-        _drops(probe, explained, regions) / (explained.attribution.score_range or 1)
-        for probe, explained in ((before, clean), (through, implanted))
-    )
-    for region, effect, left in zip(regions, clean_effects, implanted_effects, strict=True):
+    effects = _drops(before, clean, regions) / (clean.attribution.score_range or 1)
+    helpful = [region for region, effect in zip(regions, effects, strict=True) if effect > 0]
+    remains = _drops(through, implanted, helpful) / (implanted.attribution.score_range or 1)
+    for region, effect, left in zip(helpful, effects[effects > 0], remains, strict=True):
         if abs(left) < MOST_LEFT_OF_A_LOST_EFFECT * effect:
             fate[region] = Fate.LOST
     return fate.astype(np.uint8)

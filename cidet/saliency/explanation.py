@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cidet.errors import InputError
 from cidet.saliency.probe import Probe
-from cidet.saliency.regions import cell_ranks, region_densities, segment, top_mask
+from cidet.saliency.regions import cell_ranks, region_densities, top_mask
 from cidet.settings import check_choice, check_number
 from cidet.transforms.precision import full_precision
 
@@ -154,7 +154,7 @@ def explain_alike(asked: Sequence[tuple[Probe, Method]]) -> list[Explanation]:
 
 
 def _explain_by(name: str, probe: Probe, method: Method) -> Explanation:
-    segments = segment(probe.plane.mel_db)
+    segments = probe.plane.segments
     if name == GRADIENTS:
         found = integrated_gradients(probe, method.steps, method.max_steps, method.max_error)
     else:

@@ -1,7 +1,7 @@
 """One clip as a plane of mel bands by frames, and a detector's score as its cells are faded out."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from nnAudio.features.mel import get_mel
 from nnAudio.librosa_functions import mel_frequencies
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from cidet.errors import InputError
 from cidet.models import Clips, Detector
+from cidet.saliency.regions import segment
 from cidet.settings import check_choice
 from cidet.transforms import Chain, Simulator
 from cidet.transforms.precision import full_precision
@@ -23,9 +25,7 @@ HOP_S = 0.01
 
 _MOST_GAIN_DB = 100  # beyond this a bin holds only rounding error
 _SHOWN_RANGE_DB = 80
-
-
-_BATCH_SAMPLES = {"cpu": 2**16, "cuda": 2**20}
+_BATCH_SAMPLES = {"cpu": 2**18, "cuda": 2**20}
 
 
 class Plane:
@@ -61,6 +61,10 @@ class Plane:
             flat = self._resynthesised(flattening.float() * self._spectrum)
             makeup = self._head.double().norm() / flat.double().norm()
             self._log_gains = (flattening * makeup).log().float()
+
+    @cached_property
+    def segments(self) -> csr_array:
+        return segment(self.mel_db)
 
     def sound(self, presence: Tensor) -> Tensor:
         change = torch.expm1(self._shares @ (1 - presence) * self._log_gains)
@@ -116,7 +120,8 @@ class Probe:
         if after_simulator:
             self.plane, self._simulator = Plane(self._heard(original.clip[None])[0], *framing), None
             self.plane.sounding &= original.sounding  # a simulator may fill a file's own padding
-        self.batch_size = max(1, _BATCH_SAMPLES[clip.device.type] // len(clip))
+        width = max(len(clip), detector.window_samples or 0)  # a short clip is tiled or padded
+        self.batch_size = max(1, _BATCH_SAMPLES[clip.device.type] // width)
 
     def __call__(self, presence: Tensor) -> Tensor:
         """(batch, bands, frames) to (batch,)."""

@@ -4,6 +4,7 @@ import json
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from cidet.errors import InputError
 from cidet.io.files import atomic_path
 from cidet.models import Detector
-from cidet.saliency.checks import deletion_drops, fates, overlap_after_randomising
+from cidet.saliency.checks import deletion_drops, fates, overlap_with, with_shuffled_weights
 from cidet.saliency.explanation import (
     AUTO,
     GRADIENTS,
@@ -111,6 +112,8 @@ def explain_clip(
         )
         for view in views
     }
+    if THROUGH in probes and np.array_equal(*(probes[v].plane.mel_db for v in (ORIGINAL, THROUGH))):
+        probes[THROUGH].plane = probes[ORIGINAL].plane  # so that it is segmented once
     asked = [(probes[view.name], view.method) for view in views]
     found = dict(zip(probes, explain_alike(asked), strict=True))
     for name, probe in probes.items():
@@ -119,13 +122,14 @@ def explain_clip(
         return maps
 
     seed = derived_seed("checks", utterance)
+    shuffled = cache(with_shuffled_weights)  # views share detectors
     for view in views:
         record, probe, explained = maps.views[view.name], probes[view.name], found[view.name]
         if deletes:
             record["deletion"] = deletion_drops(probe, explained, seed)
         if randomises and any(True for _ in view.detector.parameters()):
-            record["randomised_iou"], record["chance_iou"] = overlap_after_randomising(
-                probe, explained, view.method, seed
+            record["randomised_iou"], record["chance_iou"] = overlap_with(
+                shuffled(view.detector, seed), probe, explained, view.method
             )
     if ORIGINAL in found and THROUGH in found:
         maps.arrays[FATE] = fates(

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from cidet.errors import InputError
 from cidet.report.saliency import check_rows, notes_of
 from cidet.saliency import Method, Probe, explain, explain_alike
-from cidet.saliency.checks import overlap_after_randomising
+from cidet.saliency.checks import overlap_with
 from cidet.saliency.explanation import occlusion
 from cidet.saliency.figures import Figures
 from cidet.saliency.probe import band_centres_hz
@@ -80,10 +80,10 @@ def test_occlusion_equals_scoring_every_segment_in_turn():
 
 @pytest.mark.parametrize("name", ["gradients", "occlusion"])
 def test_shuffled_weights_are_explained_by_the_map_s_own_method(name):
-    """This detector has no weights to shuffle, so only another method could change its mask."""
+    """The detector stays the same here, so only another method could change its mask."""
     probe = Probe(BandLevels({(312, 624): 1}, step_db=0.5), babble(1600), "bonafide")
     explained = explain(probe, Method(name, max_steps=16))
-    assert overlap_after_randomising(probe, explained, Method(), seed=0)[0] == 1
+    assert overlap_with(probe.detector, probe, explained, Method())[0] == 1
 
 
 def clip_of(number, outcomes):

@@ -7,8 +7,7 @@ import torch
 from cidet.data import load_manifest, read_audio
 from cidet.models import build_detector
 from cidet.saliency import Method, Probe, explain
-from cidet.saliency.checks import deletion_drops, overlap_after_randomising
-from cidet.saliency.regions import segment
+from cidet.saliency.checks import deletion_drops, overlap_with, with_shuffled_weights
 from tests.saliency.support import rows_between
 
 SAMPLES, START, STOP, LOW_HZ, HIGH_HZ = 8000, 4000, 6400, 2000, 2800
@@ -40,21 +39,6 @@ def planted(clips):
     burst = torch.fft.irfft(spectrum)
     burst *= clips.std(1, keepdim=True) / burst.std(1, keepdim=True)
     return clips + torch.nn.functional.pad(burst, (START, SAMPLES - STOP))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def segmented_once():
-    """Segments depend on the clip alone, and take longer than the rest of a map."""
-    known = {}
-
-    def segments(image):
-        if (key := image.tobytes()) not in known:
-            known[key] = segment(image)
-        return known[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cidet.saliency.explanation.segment", segments)
-        yield
 
 
 @pytest.fixture(scope="module", params=DETECTORS)
@@ -100,7 +84,7 @@ def test_randomised_weights_destroy_the_map(explained):
     method = Method("gradients", top_share=0.5, steps=4, max_steps=4)
     halves = [(probe, explain(probe, method)) for probe, _ in explained]
     overlaps = [
-        overlap_after_randomising(probe, found, method, seed)
+        overlap_with(with_shuffled_weights(probe.detector, seed), probe, found, method)
         for seed, (probe, found) in enumerate(20 * halves)
     ]
     overlap, chance = np.mean(overlaps, 0)
