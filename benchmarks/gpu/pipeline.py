@@ -48,7 +48,7 @@ class _Stopwatch(Callback):
 def rates(architecture: str, batch: int, root: Path, device: str) -> Result:
     """For each simulator: clips a second in training and in scoring, and the loader's share."""
     hardware, recipe = (
-        Hardware.from_settings({"accelerator": device}),
+        Hardware.from_settings({"accelerator": device, "cache_gb": 0}),
         Recipe(1, batch, LEARNING_RATE),
     )
     train, dev = (Split.checked(load_manifest("custom", each, root)) for each in ("train", "dev"))
@@ -63,7 +63,7 @@ def rates(architecture: str, batch: int, root: Path, device: str) -> Result:
         watch = _Stopwatch(device)
         limits = {"max_epochs": 1, "limit_train_batches": _MOST_STEPS, "limit_val_batches": 0}
         trainer = fitting_trainer(hardware, [watch], enable_checkpointing=False, **limits)
-        trainer.fit(module, datamodule=TrainingData(train, dev, recipe, hardware, seed=0))
+        trainer.fit(module, datamodule=TrainingData(pipeline, train, dev, recipe, hardware, seed=0))
         span_s = watch.ended_s - watch.started_s
         values[f"{name} training"] = watch.steps * batch / span_s
         values[f"{name} waiting"] = watch.waited_s / span_s

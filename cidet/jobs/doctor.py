@@ -62,6 +62,8 @@ def _describe_hardware(hardware: Hardware) -> Iterator[Checkup]:
     else:
         yield Checkup("Device", cpu + ", since there is no GPU" * (hardware.accelerator != "cpu"))
     yield Checkup("Compiler", f"{compiler}; builds are kept in {cache_folder() or 'memory only'}")
+    if (cache := hardware.cache) is not None:
+        yield Checkup("Cache", f"up to {hardware.cache_gb:g} GB of clips in {cache.folder}")
     precision = hardware.precision_for(Recipe(max_epochs=1, batch_size=2, learning_rate=1))
     yield Checkup("Precision", f"{precision} in training; float32 in simulators and scoring")
 

@@ -172,7 +172,8 @@ class _TrainingJob:
         for split in self.splits.values():
             refuse_known_clips(split.manifest, split.fingerprints, known, about.corpus)
         augmented = replace(self.splits["train"], augmentation=self._augmentation)
-        data = TrainingData(augmented, self.splits["dev"], self.recipe, self.hardware, about.seed)
+        dev = self.splits["dev"]
+        data = TrainingData(pipeline, augmented, dev, self.recipe, self.hardware, about.seed)
         if self._descends:
             data.check_batch_size()
         return Training(pipeline, about, data, folder, known)
@@ -233,7 +234,8 @@ class _TrainingJob:
     def _add_recording_calibration(self, best: Checkpoint, pipeline: Pipeline) -> None:
         """So that `cidet score` gives verdicts wherever the checkpoint goes."""
         try:
-            fitted = fit_calibration(pipeline, self.selected["dev"].manifest, self.hardware.device)
+            dev, hardware = self.selected["dev"].manifest, self.hardware
+            fitted = fit_calibration(pipeline, dev, hardware.device, hardware.cache)
         except InputError as error:
             log.warning("The checkpoint has no threshold for cidet score. %s", error)
             return

@@ -25,6 +25,7 @@ OPERATIONAL_SETTINGS = (
     "trainer.accelerator",
     "trainer.loader_workers",
     "trainer.checkpoint_minutes",
+    *("trainer.cache_gb", "trainer.cache_folder"),
     *("trainer.profiler", "trainer.detect_anomaly", "trainer.log_every_n_steps"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
     # What these lead to counts instead, under `digests` or `inputs`.

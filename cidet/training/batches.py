@@ -1,8 +1,9 @@
 """Which clips go together in a batch, and reading them."""
 
 import signal
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,9 +15,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from cidet.data import Manifest, read_audio
 from cidet.data.audio_check import check_changed_audio
-from cidet.data.augment import Augmentation
+from cidet.data.augment import Augmentation, Unchanged
+from cidet.data.fingerprints import file_fingerprint
 from cidet.data.silence import trim_silence
 from cidet.errors import InputError
+from cidet.runtime.array_cache import ArrayCache, content_key
 from cidet.training.recipe import Hardware
 from cidet.training.seeds import carrier_seed
 from cidet.transforms import Chain
@@ -39,6 +42,9 @@ class Batch(NamedTuple):
     rows: Tensor  # in the manifest
     utterances: list[str]
     are_excerpts: bool
+    recurs: bool = False  # the detector will hear these very clips again
+    heard: Tensor | None = None  # what the chain makes of them, where that is known already
+    cache: ArrayCache | None = None  # for what the detector computes of clips that recur
 
 
 class Draw(NamedTuple):
@@ -50,15 +56,16 @@ class Draw(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Split(Dataset[Batch]):
+class Split:
     """A manifest whose clips are all known to decode."""
 
     manifest: Manifest
     lengths: np.ndarray  # before any trimming
     trims_silence: bool = False
-    augmentation: Augmentation | None = None
+    augmentation: Augmentation = field(default_factory=Unchanged)
     fingerprints: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
     sample_rate: int = 16000
+    cache: ArrayCache | None = None  # of decoded clips
 
     @classmethod
     def checked(cls, manifest: Manifest, chain: Chain | None = None) -> "Split":
@@ -67,7 +74,10 @@ class Split(Dataset[Batch]):
         if chain is not None:
             refuse_clips_as_noise(chain, manifest)
         trims, rate = (chain.trim_silence, chain.sample_rate) if chain else (False, 16000)
-        return cls(manifest, lengths, trims, None, fingerprints, rate)
+        return cls(manifest, lengths, trims, Unchanged(), fingerprints, rate)
+
+    def with_cache(self, cache: ArrayCache | None) -> "Split":
+        return replace(self, cache=cache)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -85,13 +95,16 @@ class Split(Dataset[Batch]):
             for group in groups
         ]
 
+    def augments(self, draw: Draw) -> bool:
+        return draw.augmentation_seed is not None and not isinstance(self.augmentation, Unchanged)
+
     def _read(self, draw: Draw) -> tuple[list[np.ndarray], list[int]]:
         rows = draw.rows
-        paths = self.manifest.trials["path"].iloc[rows]
-        clips = [read_audio(path, self.sample_rate) for path in paths]
+        paths = self.manifest.trials["path"].iloc[rows].tolist()
+        clips = cached_audio(paths, self.sample_rate, self.cache)
         if self.trims_silence:
             clips = [trim_silence(clip, self.sample_rate) for clip in clips]
-        if self.augmentation is not None and draw.augmentation_seed is not None:
+        if self.augments(draw):
             clips = self.augmentation(clips, np.random.default_rng(draw.augmentation_seed))
             rows = rows * (len(clips) // len(rows))
         return clips, rows
@@ -108,21 +121,10 @@ class Split(Dataset[Batch]):
             self.trims_silence,
         )
 
-    def loader(self, draws: Sequence[Draw], hardware: Hardware) -> DataLoader[Batch]:
-        return _loader(self, draws, hardware)
-
-    def group_loader(self, draws: Sequence[Draw], hardware: Hardware) -> DataLoader[list[Batch]]:
-        return _loader(_Groups(self), draws, hardware)
-
     def scoring_draws(self) -> list[Draw]:
         """Every clip once, beside others of similar length."""
-        order, draws, start = np.argsort(-self.lengths, kind="stable").tolist(), [], 0
-        while start < len(order):
-            fitting = _SCORING_BATCH_SAMPLES // self.lengths[order[start]]
-            count = int(np.clip(fitting, 1, _SCORING_BATCH_CLIPS))
-            draws.append(Draw(order[start : start + count]))
-            start += count
-        return draws
+        groups = similar_lengths(self.lengths, _SCORING_BATCH_CLIPS, _SCORING_BATCH_SAMPLES)
+        return [Draw(rows) for rows in groups]
 
     def score_table(self, scores: np.ndarray) -> pd.DataFrame:
         trials = self.manifest.trials
@@ -136,25 +138,54 @@ class Split(Dataset[Batch]):
         return table.assign(corpus=self.manifest.corpus, split=self.manifest.split)
 
 
+def cached_audio(
+    paths: Sequence[str], sample_rate: int, cache: ArrayCache | None
+) -> list[np.ndarray]:
+    """`read_audio` of each file."""
+    if cache is None:
+        return [read_audio(path, sample_rate) for path in paths]
+    keys = [content_key(f"{file_fingerprint(p)}{Path(p).suffix} at {sample_rate}") for p in paths]
+    found = {key: clip for key in keys if (clip := cache.get(key)) is not None}
+    new = {
+        k: read_audio(p, sample_rate) for k, p in zip(keys, paths, strict=True) if k not in found
+    }
+    cache.put(new)
+    return [found[key] if key in found else new[key] for key in keys]
+
+
+def similar_lengths(lengths: np.ndarray, max_clips: int, max_samples: int) -> Iterator[list[int]]:
+    """Groups of indices, longest clips first. `max_samples` counts the padding too."""
+    order, start = np.argsort(-lengths, kind="stable").tolist(), 0
+    while start < len(order):
+        count = int(np.clip(max_samples // lengths[order[start]], 1, max_clips))
+        yield order[start : start + count]
+        start += count
+
+
 @dataclass(frozen=True, eq=False)
-class _Groups(Dataset[list[Batch]]):
-    split: Split
+class _Reading(Dataset[_Item]):
+    read: Callable[[Draw], _Item]
 
-    def __getitem__(self, draw: Draw) -> list[Batch]:
-        return self.split.groups(draw)
+    def __getitem__(self, draw: Draw) -> _Item:
+        return self.read(draw)
 
 
-def _loader(
-    dataset: Dataset[_Item], draws: Sequence[Draw], hardware: Hardware
+def loader(
+    read: Callable[[Draw], _Item], draws: Sequence[Draw], hardware: Hardware
 ) -> DataLoader[_Item]:
     return DataLoader(
-        dataset,
+        _Reading(read),
         batch_size=None,
+        collate_fn=_as_it_is,
         sampler=draws,
         num_workers=hardware.worker_count,
         worker_init_fn=_ignore_slurm_warning,
         pin_memory=hardware.uses_cuda,
     )
+
+
+def _as_it_is(item: _Item) -> _Item:
+    return item
 
 
 def _ignore_slurm_warning(_: int) -> None:

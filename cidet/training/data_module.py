@@ -4,20 +4,28 @@ from typing import cast
 
 import numpy as np
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader
 
 from cidet.errors import InputError
 from cidet.training import ranks
-from cidet.training.batches import Batch, Draw, Split
+from cidet.training.batches import Draw, Split
+from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware, Recipe
 from cidet.training.seeds import derived_seed
+from cidet.training.simulation import ScoringBatches, TrainingBatches
 
 
 class TrainingData(LightningDataModule):
     def __init__(
-        self, train: Split, dev: Split, recipe: Recipe, hardware: Hardware, seed: int
+        self,
+        pipeline: Pipeline,
+        train: Split,
+        dev: Split,
+        recipe: Recipe,
+        hardware: Hardware,
+        seed: int,
     ) -> None:
         super().__init__()
+        self._pipeline = pipeline
         self.train, self.dev, self.hardware, self.seed = train, dev, hardware, seed
         # Limits are applied here, so that each step belongs to one epoch and resuming is exact.
         self._overfits = recipe.lightning.get("overfit_batches", 0)
@@ -41,7 +49,7 @@ class TrainingData(LightningDataModule):
                 f"must give each the same number, at least 2; {size} does not."
             )
 
-    def batches_from(self, step: int) -> DataLoader[list[Batch]]:
+    def batches_from(self, step: int) -> TrainingBatches:
         """The rest of the epoch in which `step` lies. The last, partial batch is dropped."""
         epoch, done = divmod(step, self.steps_per_epoch)
         epoch_seed = derived_seed("epoch", self.seed, 0 if self._overfits else epoch)
@@ -57,11 +65,12 @@ class TrainingData(LightningDataModule):
             )
             for later, rows in enumerate(batches.tolist())
         ]
-        return self.train.group_loader(draws, self.hardware)
+        return TrainingBatches(self._pipeline, self.train, draws, self.hardware)
 
-    def train_dataloader(self) -> DataLoader[list[Batch]]:
+    def train_dataloader(self) -> TrainingBatches:
         assert self.trainer is not None
         return self.batches_from(cast(int, self.trainer.lightning_module.step))
 
-    def val_dataloader(self) -> DataLoader[Batch]:
-        return self.dev.loader(ranks.own_share(self.dev.scoring_draws()), self.hardware)
+    def val_dataloader(self) -> ScoringBatches:
+        draws = ranks.own_share(self.dev.scoring_draws())
+        return ScoringBatches(self._pipeline, self.dev, draws, self.hardware)

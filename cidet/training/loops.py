@@ -33,6 +33,7 @@ from cidet.training.batches import Split
 from cidet.training.module import Scored, ScoringModule
 from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware
+from cidet.training.simulation import ScoringBatches
 
 # These need Lightning to step the optimiser, which the training module does itself.
 _INSTEAD_OF = {
@@ -69,7 +70,7 @@ def fitting_trainer(hardware: Hardware, callbacks: list[Callback], **given: Any)
 def score_split(pipeline: Pipeline, split: Split, hardware: Hardware) -> np.ndarray:
     """One score per trial, in the manifest's order. Batches are the same at any device count."""
     trainer = _trainer(hardware, [_ProgressBars(split.manifest.split)], enable_checkpointing=False)
-    loader = split.loader(ranks.own_share(split.scoring_draws()), hardware)
+    loader = ScoringBatches(pipeline, split, ranks.own_share(split.scoring_draws()), hardware)
     with passing_on_interrupts():
         batches: Any = trainer.predict(ScoringModule(pipeline), loader)
     scores = gathered_scores(batches, split)
@@ -165,9 +166,10 @@ class HeardClips:
 
     def __iter__(self) -> Iterator[Clips]:
         with progress_bar(f"Reading {self.split.manifest.split}", len(self.split), "clip") as bar:
-            for batch in self.split.loader(self.split.scoring_draws(), self.hardware):
+            draws = self.split.scoring_draws()
+            for batch in ScoringBatches(self.pipeline, self.split, draws, self.hardware):
                 with torch.no_grad():
-                    clips = self.pipeline.hear(self.pipeline.placed(batch, self.hardware.device))
+                    clips = self.pipeline.hear(batch)
                 yield clips
                 bar.update(len(batch.rows))
 

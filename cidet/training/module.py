@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from cidet.errors import InputError
 from cidet.models import GradientDetector
+from cidet.runtime.array_cache import lending
 from cidet.training import ranks
 from cidet.training.batches import Batch
 from cidet.training.optimisers import OptimiserChoice
@@ -39,7 +40,7 @@ class ScoringModule(LightningModule):
         ranks.copy_buffers_from_main(self.pipeline)
 
     def predict_step(self, batch: Batch) -> Scored:
-        with full_precision(self.device):
+        with full_precision(self.device), lending(batch.cache):
             clips = self.pipeline.hear(batch)
             is_silenced = clips.original.any(dim=1) & ~clips.waveform.any(dim=1)
             return batch.rows, self.pipeline.detector.score(clips), is_silenced
@@ -81,8 +82,10 @@ class TrainingModule(ScoringModule):
         torch.manual_seed(derived_seed("step", self.seed, self.step, ranks.rank()))
         clips, detector = self.pipeline.hear_together(groups), self.pipeline.detector
         assert isinstance(detector, GradientDetector)
-        with torch.autocast(
-            self.device.type, self._autocast_type, self._autocast_type != torch.float32
+        is_mixed = self._autocast_type != torch.float32
+        with (
+            torch.autocast(self.device.type, self._autocast_type, is_mixed),
+            lending(groups[0].cache),
         ):
             loss = detector.loss(clips.waveform, clips.lengths, clips.is_bonafide)
         self.manual_backward(self.scaler.scale(loss / self.recipe.accumulate_grad_batches))

@@ -157,7 +157,8 @@ class Pipeline(nn.Module):
 
     def hear(self, batch: Batch) -> Clips:
         """Whole utterances through the chain; the detector crops afterwards."""
-        heard = self.chain.pass_stages(batch.waveform, batch.lengths, batch.seeds)
+        if (heard := batch.heard) is None:
+            heard = self.chain.pass_stages(batch.waveform, batch.lengths, batch.seeds)
         about = batch.utterances, batch.is_bonafide, batch.are_excerpts
         return Clips(heard, batch.lengths, batch.waveform, *about)
 

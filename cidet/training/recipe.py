@@ -3,12 +3,16 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
 from annotated_types import Ge, Interval
 
 from cidet.errors import InputError, did_you_mean
+from cidet.runtime.array_cache import ArrayCache
+from cidet.runtime.caches import is_writable, temporary_cache
 from cidet.runtime.cores import core_count
 from cidet.settings import Count, NonNegative, Positive, check, check_arguments, checked_under
 from cidet.transforms.kernels.usable_gpu import require_usable_gpu
@@ -96,8 +100,12 @@ class Hardware:
     devices: Count = 1  # on each node
     num_nodes: Count = 1
     loader_workers: Annotated[int, Interval(ge=0, le=256)] | Literal["auto"] = "auto"
+    cache_gb: NonNegative = 20
+    cache_folder: str | None = None
 
     def __post_init__(self) -> None:
+        if self.cache_folder and not is_writable(Path(self.cache_folder).expanduser().absolute()):
+            raise InputError(f"trainer.cache_folder, {self.cache_folder}, cannot be written to.")
         if self.accelerator != "cpu":
             require_usable_gpu()
         if self.accelerator == "cuda" and not torch.cuda.is_available():
@@ -149,6 +157,18 @@ class Hardware:
             return int(self.loader_workers)
         spare = max(0, core_count() // self.devices - 1)
         return min(_MAX_LOADER_WORKERS, spare) if self.uses_cuda else 0
+
+    @cached_property
+    def cache(self) -> ArrayCache | None:
+        """By default among the temporary files, which on a cluster are local and have no quota."""
+        if not self.cache_gb:
+            return None
+        if not self.cache_folder:
+            return ArrayCache(temporary_cache("clips"), self.cache_gb * 1e9)
+        (parent := Path(self.cache_folder).expanduser().absolute()).mkdir(
+            parents=True, exist_ok=True
+        )
+        return ArrayCache(parent / "cidet-clips", self.cache_gb * 1e9)
 
     def record(self) -> dict[str, object]:
         """What a run folder keeps of it."""

@@ -9,14 +9,16 @@ import pandas as pd
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from cidet.data import Manifest, read_audio
+from cidet.data import Manifest
 from cidet.data.manifest import sampled
 from cidet.data.speech import Preparation, Speech
 from cidet.errors import InputError
+from cidet.runtime.array_cache import ArrayCache, lending
 from cidet.runtime.progress import progress_bar
 from cidet.scoring.verdicts import RecordingCalibration
-from cidet.training.batches import Batch
+from cidet.training.batches import Batch, cached_audio
 from cidet.training.pipeline import Pipeline
+from cidet.training.simulation import Simulation
 from cidet.transforms.channel.base import refuse_clips_as_noise
 from cidet.transforms.precision import full_precision
 
@@ -35,6 +37,7 @@ def score_speech(
     recordings: dict[str, Speech],
     preparation: Preparation,
     device: torch.device,
+    simulation: Simulation | None = None,
 ) -> pd.DataFrame:
     """A row for each window: utterance, start_s, stop_s, speech_s and score.
 
@@ -65,25 +68,28 @@ def score_speech(
             rows,
             [name for name, _ in group],
             preparation.layout != "uncut",
+            recurs=simulation is not None,
         )
-        with torch.no_grad(), full_precision(device):
-            heard = pipeline.hear(pipeline.placed(batch, device))
-            scores += pipeline.detector.score(heard).tolist()
+        batch = simulation(batch) if simulation else pipeline.placed(batch, device)
+        with torch.no_grad(), full_precision(device), lending(batch.cache):
+            scores += pipeline.detector.score(pipeline.hear(batch)).tolist()
     if len(failed := table["utterance"][~np.isfinite(scores)]):
         raise InputError(f"The detector's score for {failed.iloc[0]} is not finite.")
     return table.assign(score=scores)
 
 
 def fit_calibration(
-    pipeline: Pipeline, dev: Manifest, device: torch.device
+    pipeline: Pipeline, dev: Manifest, device: torch.device, cache: ArrayCache | None = None
 ) -> RecordingCalibration:
     refuse_clips_as_noise(pipeline.chain, dev_sample(dev))
-    trials, clips = _dev_speech(dev, pipeline.detector.sample_rate)
+    trials, clips = _dev_speech(dev, pipeline.detector.sample_rate, cache)
+    simulation = cache and Simulation(pipeline.to(device).eval(), device, cache)
     level_dbfs = round(float(np.median([speech.level_dbfs() for speech in clips.values()])), 1)
 
     def scored(part: pd.DataFrame, layout: str) -> pd.DataFrame:
         speech = {name: clips[name] for name in part["utterance"]}
-        return score_speech(pipeline, speech, Preparation(layout, level_dbfs), device).merge(part)
+        preparation = Preparation(layout, level_dbfs)
+        return score_speech(pipeline, speech, preparation, device, simulation).merge(part)
 
     tried = trials.sample(frac=1, random_state=0).groupby("label").head(_TRIAL_CLIPS)
     rest = trials.drop(tried.index)
@@ -109,11 +115,14 @@ def dev_sample(dev: Manifest) -> Manifest:
     return sampled(dev, _DEV_BONAFIDE, per_attack, seed=0)
 
 
-def _dev_speech(dev: Manifest, rate: int) -> tuple[pd.DataFrame, dict[str, Speech]]:
+def _dev_speech(
+    dev: Manifest, rate: int, cache: ArrayCache | None
+) -> tuple[pd.DataFrame, dict[str, Speech]]:
     trials, clips = dev_sample(dev).trials, {}
     for name, path in zip(trials["utterance"], trials["path"], strict=True):
+        (samples,) = cached_audio([path], rate, cache)
         # The copy frees the rest of a long clip.
-        speech = Speech.find(read_audio(path, rate)[: _DEV_CLIP_S * rate].copy(), rate)
+        speech = Speech.find(samples[: _DEV_CLIP_S * rate].copy(), rate)
         if len(speech.stretches):
             clips[name] = speech
     if count := len(trials) - len(clips):

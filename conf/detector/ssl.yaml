@@ -8,6 +8,7 @@ detector:
   freeze_front_end: false # true suits a CPU; raise trainer.learning_rate to 1e-3 with it
   front_end_learning_rate: 1.0e-6
   crop_s: 4.0375
+  training_crop: null # random by default; with start, frozen features are computed only once
   bonafide_weight: 0.9
   weight_decay: 1.0e-4
 

@@ -2,8 +2,11 @@
 
 import shutil
 from collections import Counter
+from pathlib import Path
 
 from cidet.data import audio_check, fingerprints, read_audio, write_audio
+from cidet.training import batches
+from cidet.transforms import MVC
 
 
 def test_a_clip_is_checked_and_hashed_once_until_it_changes(cidet, corpus, tmp_path, monkeypatch):
@@ -52,3 +55,24 @@ def test_further_tests_are_added_and_their_changes_refused(cidet, corpus, tmp_pa
     train().refused("eval audio")
     keys.write_text("".join(lines[1:]))
     train().refused("eval trial list")
+
+
+def test_a_sweep_decodes_and_simulates_a_clip_once_and_no_score_changes(cidet, tiny, monkeypatch):
+    decoded, simulated, simulate = Counter(), Counter(), MVC.simulate
+
+    def counted(self, waveform, lengths, seeds):
+        clips = zip(waveform, lengths, seeds.tolist(), strict=True)
+        simulated.update((hash(c[:n].numpy().tobytes()), s) for c, n, s in clips if s not in (1, 2))
+        return simulate(self, waveform, lengths, seeds)  # Seeds 1 and 2 are the probe's.
+
+    monkeypatch.setattr(MVC, "simulate", counted)
+    monkeypatch.setattr(batches, "read_audio", lambda p, r: decoded.update([p]) or read_audio(p, r))
+    job = "train", *tiny, "simulator=mvc", "trainer.fixed_carrier=true", "trainer.max_epochs=2"
+    cidet(*job, "trainer.cache_folder=kept", "output_dir=sweep", "seed=0,1", "-m").succeeded()
+    assert len(decoded) == 48 and len(simulated) > 48
+    assert {*decoded.values(), *simulated.values()} == {1}
+
+    cidet(*job, "trainer.cache_gb=0", "output_dir=plain", "seed=1").succeeded()
+    assert max(simulated.values()) > 2
+    (kept,) = Path("sweep").glob("*seed1/scores.csv")
+    assert kept.read_bytes() == Path("plain/scores.csv").read_bytes()

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from cidet.errors import InputError, first_few
 from cidet.models.detector import Clips, GradientDetector
+from cidet.models.huggingface.frozen_encoder import remembering
 from cidet.models.huggingface.preprocessing import Preprocessing
 from cidet.models.parts.crops import LONGEST_CROP_S, unpadded
 from cidet.models.parts.hub import hub_options, loading, pretrained, transformers
@@ -92,8 +93,9 @@ class HuggingFaceClassifier(GradientDetector):
     def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
         if not self._description:
             raise InputError("The model is not loaded yet. Call load_pretrained() first.")
+        clips = unpadded(waveform, lengths)
         with full_precision(waveform.device):
-            inputs = [self._preprocessing(self._crop(c)) for c in unpadded(waveform, lengths)]
+            inputs = [self._preprocessing(self._crop(clip)) for clip in clips]
         # Padding would reach the score of most models, so only inputs of one shape share a pass.
         alike = defaultdict(list)
         for row, each in enumerate(inputs):
@@ -101,8 +103,12 @@ class HuggingFaceClassifier(GradientDetector):
         logits: dict[int, Tensor] = {}
         for rows in alike.values():
             joined = {name: torch.cat([inputs[n][name] for n in rows]) for name in inputs[rows[0]]}
+            are_random = [
+                self.training and len(clips[n]) > (self.window_samples or 0) for n in rows
+            ]
             # Always as in evaluation: no dropout or LayerDrop, nor SpecAugment, which uses NumPy.
-            logits |= dict(zip(rows, self.network.eval()(**joined).logits, strict=True))
+            with remembering(next(self.network.eval().children()), are_random):
+                logits |= dict(zip(rows, self.network(**joined).logits, strict=True))
         return self._log_odds(at_least_float32(torch.stack([logits[n] for n in sorted(logits)])))
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from annotated_types import Interval, Len
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from cidet.models.detector import Clips
 from cidet.models.parts.aasist import POOL_WIDTH, EncoderBlock, GraphBackEnd
 from cidet.models.parts.cpu.batch_norm import BatchNorm
 from cidet.models.parts.cpu.fast_ops import selu_
-from cidet.models.parts.crops import LONGEST_CROP_S
+from cidet.models.parts.crops import LONGEST_CROP_S, clip_lengths
 from cidet.models.parts.pieces import map_clips
 from cidet.models.parts.two_logits import READOUT_DROPOUT, ClassWeight, TwoLogitDetector
 from cidet.models.parts.weight_files import EXTRA_STATE, WeightsFile, no_larger_than
@@ -87,12 +87,13 @@ class SSL(TwoLogitDetector):
         front_end_learning_rate: Positive = 1e-6,
         # Two temporal nodes take six 20 ms frames. Attention grows with the square of the crop.
         crop_s: Annotated[float, Interval(ge=0.125, le=LONGEST_CROP_S)] = 4.0375,
+        training_crop: Literal["start", "random"] | None = None,
         bonafide_weight: ClassWeight = 0.9,
         weight_decay: NonNegative = 1e-4,
     ) -> None:
         super().__init__(crop_s, bonafide_weight)
         self.model_name, self.model_folder, self.layers = model_name, model_folder, layers
-        self.freeze_front_end = freeze_front_end
+        self.freeze_front_end, self.training_crop = freeze_front_end, training_crop or "random"
         self.front_end_learning_rate, self.weight_decay = front_end_learning_rate, weight_decay
 
         self.graph = GraphBackEnd(ROWS, NODE_WIDTH)
@@ -132,10 +133,13 @@ class SSL(TwoLogitDetector):
     def logits(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
         # Tiled, not padded: group norm and the input's normalisation would both see padding.
         crops = self.crop(waveform, lengths)
-        return map_clips(self._crop_logits, crops, _PIECE_SAMPLES, whole=self.training)
+        if not self.training:
+            return map_clips(self._crop_logits, crops, _PIECE_SAMPLES)
+        are_long = clip_lengths(waveform, lengths) > self.crop_samples
+        return self._crop_logits(crops, are_long if self.training_crop == "random" else None)
 
-    def _crop_logits(self, crops: Tensor) -> Tensor:
-        temporal, spectral = self.encoder(self.front_end(crops))
+    def _crop_logits(self, crops: Tensor, are_random: Tensor | None = None) -> Tensor:
+        temporal, spectral = self.encoder(self.front_end(crops, are_random))
         # In bfloat16 the gates that rank the nodes would often tie.
         with full_precision(crops.device):
             return self.output(self.dropout(self.graph(temporal, spectral)))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cidet.errors import InputError
+from cidet.models.parts.frozen import frozen_features, is_frozen
 from cidet.models.parts.hub import VARIANCE_FLOOR, hub_options, loading, pretrained, transformers
 from cidet.settings import check_choice, check_number
 
@@ -81,9 +82,15 @@ class SSLFrontEnd(nn.Module):
     def description(self) -> dict[str, Any]:
         return {"config": _architecture(self.model.config.to_dict()), "normalise": self.normalise}
 
-    def forward(self, crops: Tensor) -> Tensor:
+    def forward(self, crops: Tensor, are_random: Tensor | None = None) -> Tensor:
+        """`are_random` marks the crops whose features are not worth keeping."""
         if self.normalise:
             crops = F.layer_norm(crops, crops.shape[1:], eps=VARIANCE_FLOOR)
+        if is_frozen(self.model, [crops]):
+            return frozen_features(self.model, self._last_layer, {"crops": crops}, are_random)
+        return self._last_layer(crops)
+
+    def _last_layer(self, crops: Tensor) -> Tensor:
         # Always as in evaluation: no dropout or LayerDrop, nor SpecAugment, which draws from NumPy.
         return self.model.eval()(crops).last_hidden_state
 
