@@ -19,10 +19,11 @@ from cidet.runs.inputs import chain_inputs
 from cidet.runtime.cautions import caution_once
 from cidet.scoring import Calibration, read_score_table
 from cidet.training import ranks
-from cidet.training.batches import Draw, Split
+from cidet.training.batches import Split
 from cidet.training.loops import score_split
 from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware
+from cidet.training.simulation import heard_singly
 from cidet.training.trials import Selected
 from cidet.transforms.chain import chain_label, channel_record
 
@@ -82,12 +83,12 @@ class Evaluator:
         tracker.log_result(result, folder)
         trials = split.manifest.trials.drop_duplicates(["label", "attack"])
         before, after = {}, {}
-        for trial in trials.sort_values(["label", "attack"]).head(tracker.audio_clips).itertuples():
-            clips = self.pipeline.cpu().hear(split[Draw([trial.Index])])
+        trials = trials.sort_values(["label", "attack"]).head(tracker.audio_clips)
+        sounds = heard_singly(self.pipeline, split, trials.index.tolist(), self.hardware)
+        for trial, clips in zip(trials.itertuples(), sounds, strict=False):
             caption = f"{trial.label} {trial.attack}".removesuffix(" -")
             caption = caption if tracker.is_private else f"{trial.utterance}: {caption}"
-            before[caption] = clips.original[0].numpy()
-            after[caption] = clips.waveform[0].detach().numpy()
+            before[caption], after[caption] = clips
         tracker.log_audio("audio/original", before, split.sample_rate)
         tracker.log_audio("audio/simulated", after, split.sample_rate)
 
@@ -103,7 +104,7 @@ class Evaluator:
     ) -> None:
         """A few fakes that got past, as audio. Without a `result`, the folder's own is read."""
         if ranks.is_main():
-            keep_examples(self._examples, self.pipeline, manifest, folder, result)
+            keep_examples(self._examples, self.pipeline, self.hardware, manifest, folder, result)
 
     def keep_dev(self, dev: Selected, split: Split, scores: np.ndarray | None = None) -> None:
         """It is a by-product, so a taken or read-only folder does not stop the job."""

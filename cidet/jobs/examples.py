@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-import torch
 from annotated_types import Interval
 
 from cidet.data import Manifest, write_audio
@@ -15,9 +14,10 @@ from cidet.runs.folder import RunFolder
 from cidet.runs.identity import read_paths
 from cidet.scoring import read_score_table
 from cidet.settings import check
-from cidet.training.batches import Draw, Split
+from cidet.training.batches import Split
 from cidet.training.pipeline import Pipeline
-from cidet.transforms.precision import full_precision
+from cidet.training.recipe import Hardware
+from cidet.training.simulation import heard_singly
 
 _USUAL_COUNT = 3
 _MAX_DURATION_S = 20  # of what is stored; the chain hears the whole clip
@@ -30,6 +30,7 @@ def check_examples(wanted: Any) -> None:
 def keep_examples(
     wanted: int | str,
     pipeline: Pipeline,
+    hardware: Hardware,
     manifest: Manifest,
     folder: RunFolder,
     result: Result | None = None,
@@ -50,14 +51,13 @@ def keep_examples(
     trials = manifest.trials[manifest.trials["utterance"].isin(chosen["utterance"])]
     few = replace(manifest, trials=trials.reset_index(drop=True))
     split = Split(few, np.zeros(len(trials)), chain.trim_silence, sample_rate=chain.sample_rate)
-    for number, trial in enumerate(chosen.to_dict("records")):
-        row = trials["utterance"].tolist().index(trial["utterance"])
-        with torch.no_grad(), full_precision(torch.device("cpu")):
-            clips = pipeline.cpu().hear(split[Draw([row])])
-        for path, clip in zip(stored.files(number), (clips.original, clips.waveform), strict=True):
-            samples = clip[0, : _MAX_DURATION_S * chain.sample_rate].numpy()
+    rows = [trials["utterance"].tolist().index(name) for name in chosen["utterance"]]
+    for number, clips in enumerate(heard_singly(pipeline, split, rows, hardware)):
+        trial = chosen.iloc[number]
+        for path, clip in zip(stored.files(number), clips, strict=True):
+            samples = clip[: _MAX_DURATION_S * chain.sample_rate]
             write_audio(path, samples / max(1, np.abs(samples).max()), chain.sample_rate)
-        is_cut = clips.original.shape[1] > _MAX_DURATION_S * chain.sample_rate
+        is_cut = len(clips[0]) > _MAX_DURATION_S * chain.sample_rate
         kept.append(Example(trial["utterance"], trial["attack"], trial["method"], is_cut))
     stored.write(kept, result.metrics, is_own)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -120,6 +120,17 @@ class ScoringBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         return (batch for (batch,) in self._groups)
+
+
+def heard_singly(
+    pipeline: Pipeline, split: Split, rows: Sequence[int], hardware: Hardware
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A few clips as they are scored, each before the chain and after it."""
+    draws, in_process = [Draw([row]) for row in rows], replace(hardware, loader_workers=0)
+    for batch in ScoringBatches(pipeline.to(hardware.device), split, draws, in_process):
+        with torch.no_grad():
+            clips = pipeline.hear(batch)
+        yield clips.original[0].cpu().numpy(), clips.waveform[0].cpu().numpy()
 
 
 def _read(
