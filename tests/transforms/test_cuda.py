@@ -287,11 +287,15 @@ def test_nothing_leaves_the_device_or_waits_for_it(simulator, width, monkeypatch
     assert devices == {"meta"}
 
 
-def test_splitting_the_nerve_over_time_as_a_gpu_does_changes_nothing(monkeypatch):
-    clip = babble(30000)[None]
-    whole = GMT().tone_amplitudes(clip)
-    monkeypatch.setattr(nerve, "_CPU_SEGMENT_SAMPLES", nerve._GPU_SEGMENT_SAMPLES)
-    assert snr_db(GMT().tone_amplitudes(clip), whole) > 130
+@pytest.mark.parametrize(
+    "simulator", [GMT(), HiRes120(block_ms=0.5, decay_ms=10), ACE(), CIS(block_ms=5, decay_ms=0.5)]
+)
+def test_splitting_the_nerve_over_time_as_a_gpu_does_changes_nothing(simulator, monkeypatch):
+    clips, lengths = torch.stack([babble(9000, seed) for seed in range(2)]), [9000, 5001]
+    clips[0, 2000:7000] = 0
+    whole = output_and_gradient(simulator, clips.double(), lengths)
+    monkeypatch.setattr(nerve, "_CPU_SEGMENT_PULSES", nerve._GPU_SEGMENT_PULSES)
+    assert min(map(snr_db, output_and_gradient(simulator, clips.double(), lengths), whole)) > 130
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -22,6 +22,7 @@ from cidet.transforms.gmt.processor import HiResProcessor
 from cidet.transforms.gmt.stimulation import MAX_CURRENT_UA
 from cidet.transforms.implant.cochlea import TONE_EDGES_HZ, spread_weights
 from cidet.transforms.implant.maps import evenly_along
+from cidet.transforms.implant.nerve import drive_fields
 from cidet.transforms.implant.resynthesis import Resynthesis
 from cidet.transforms.implant.simulator import (
     Carrier,
@@ -101,7 +102,7 @@ class GMT(ImplantSimulator):
         places_hz = self._by_channels[0].like(spread)[channels - 1]
         maps = HiResMap(*(table.like(waveform)[channels - 1] for table in self._by_channels[1:]))
         pulses = self._processor.mapped_pulses(self._presented(waveform, lengths), lengths, maps)
-        fields = self._nerve.fields(spread_weights(places_hz, spread, shift_mm), channels)
+        fields = drive_fields(spread_weights(places_hz, spread, shift_mm))
         amplitudes = self._amplitudes(waveform, pulses, fields)
         return self._sound(amplitudes, lengths, seeds, waveform.shape[1])
 
@@ -120,7 +121,8 @@ class _FilteredNoise(Resynthesis):
     ) -> Iterator[Tensor]:
         filters = self._filters.like(amplitudes)
         run_in = filters.shape[1] // 2
-        for begin, rise, first, samples in self._ramps(amplitudes, blocks, width):
+        for knots, first, samples in self._ramps(amplitudes, blocks, width):
+            begin, rise = knots[:, :-1], knots.diff(dim=1)
             numbers = torch.arange(samples.start, samples.stop, device=blocks.device)
             times = numbers.double() / self._ramp_samples - first
             ramp = times.long().clamp(max=begin.shape[1] - 1)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cidet.errors import InputError
 from cidet.transforms.implant.maps import Device, PatientMap, Values
-from cidet.transforms.implant.nerve import TOOLBOX_DECAY_MS, Fields, Nerve
+from cidet.transforms.implant.nerve import TOOLBOX_DECAY_MS, Nerve
 from cidet.transforms.implant.processor import Processor
 from cidet.transforms.implant.resynthesis import Resynthesis
 from cidet.transforms.implant.schedule import NERVE_RATE_HZ, TOOLBOX_BLOCK_SAMPLES
@@ -113,13 +113,11 @@ class FittedSimulator(ImplantSimulator):
             return stages
         waveform, lengths = checked_clips(waveform, lengths)
         processor, nerve = self._processor, self._toolbox_nerve
-        placing = waveform.new_tensor([[self._ear.spread], [self._ear.insertion_shift_mm]]).double()
-        weights, *visits = self._fields(placing[0], placing[1], nerve)
         pieces = nerve.tone_amplitudes(
             self._pulses(waveform, lengths, True),
             processor.piece_cycles,
             processor.settled_cycle,
-            Fields(weights.to(waveform.dtype), *visits),
+            self._own_fields.like(waveform),
         )
         tones = joined(pieces, nerve.blocks(processor.cycles(waveform.shape[1])))
         return stages._replace(model_tones=torch.nn.functional.pad(tones, (_MUTED_TONES, 0)).mT)

@@ -1,7 +1,10 @@
 """The auditory nerve: a peak follower at each place, averaged over blocks.
 
 Between pulses a follower only decays. Dividing the decay out within a block leaves a state that
-changes at pulses alone, and each group of 16 places visits only the pulses that can reach it.
+changes at pulses alone, and each group of 16 places visits only the pulses that excite it.
+
+A run of pulses turns a state s into max(decay * s + added, end), where `end` is what it makes of
+0. So a GPU first sums up all segments of a clip at once, and then follows them all at once.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,7 +28,9 @@ from cidet.transforms.kernels import (
     add_to,
     compiled,
     full_like,
+    highest_bit,
     launch,
+    lowest_bit,
     where,
 )
 from cidet.transforms.polyphase import PolyphaseFilter
@@ -34,31 +39,51 @@ from cidet.transforms.table import Table
 THRESHOLD_UA, COMFORT_UA = 50.0, 500.0  # of this one ear
 TOOLBOX_DECAY_MS = 10  # the follower's time constant
 
-_DRIVE_PER_UA = 1.25 / 550
-_DRIVE_OFFSET = np.float32(-THRESHOLD_UA * _DRIVE_PER_UA)
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _NEGLIGIBLE = np.float32(1e-25)  # flushed, since denormals are slow
 
-# exp(5 z) = (1 + z P(z))^4 to 2e-5 on [0, 1], and exactly 1 at 0.
-_ROOT = Chebyshev.interpolate(lambda z: np.expm1(1.25 * z) / z, 4, domain=[0, 1])
-_P0, _P1, _P2, _P3, _P4 = _ROOT.convert(kind=Polynomial).coef.astype(np.float32)
+# exp(5 z) = (1 + z P(z))^4 to 2e-5 on [0, 1], and exactly 1 at 0. The drive d is z times a scale
+# at which z P(z) = d ((d² + A) (d² + B d + C) + D), which takes the fewest steps in a row.
+_P = Chebyshev.interpolate(lambda z: np.expm1(1.25 * z) / z, 4, domain=[0, 1])
+_P = _P.convert(kind=Polynomial).coef
+_SCALE = _P[4] ** 0.2
+_Q0, _Q1, _Q2, _Q3, _ = _P / _SCALE ** np.arange(1, 6)
+_A, _B, _C, _D = np.array(
+    [_Q1 / _Q3, _Q3, _Q2 - _Q1 / _Q3, _Q0 - _Q1 / _Q3 * (_Q2 - _Q1 / _Q3)], np.float32
+)
+_DRIVE_PER_UA = _SCALE * 1.25 / 550
+_DRIVE_OFFSET, _FULL_DRIVE = np.float32(-THRESHOLD_UA * _DRIVE_PER_UA), np.float32(_SCALE)
+_EXPONENT_PER_DRIVE = np.float32(5 / _SCALE)
 
-# Segments are followed apart, each after a run-in in which the past decays to 2e-9 or less.
-_GPU_SEGMENT_SAMPLES = 64 * TOOLBOX_BLOCK_SAMPLES
-_CPU_SEGMENT_SAMPLES = 4096 * TOOLBOX_BLOCK_SAMPLES
-_RUN_IN_SAMPLES = 40 * TOOLBOX_BLOCK_SAMPLES
+_GPU_SEGMENT_PULSES, _CPU_SEGMENT_PULSES = 420, 2**62
+_MEMORY_DECAYS = 20  # time constants, in which the past falls to 2e-9
+_RUN_IN_SAMPLES = 40 * TOOLBOX_BLOCK_SAMPLES  # so many of the longest
 _ROUND_BLOCKS = 15  # pieces meet at multiples of this
 
+_PLACES = len(TONE_WEIGHTS)
+_WIDTH = _PLACES + LANES  # of an electrode's field
+_WORD_PULSES = 32
 _MOST_BLOCK_PULSES = 287
+_COLUMNS = Table([np.arange(LANES)])
 _TIME_BITS = 32  # after the point; times are rounded up to them, so their floor stays exact
 
+_Train = tuple[Array, Array, Array, int, np.uint64]  # one clip's pulses
 
-class Fields(NamedTuple):
-    """What each electrode does to the nerve. Each begins with an axis of fittings."""
 
-    weights: Tensor  # (electrode, place): the drive for each µA
-    visits: Tensor  # (group, visit, 3): time, position and column, counted from a cycle's start
-    visits_before: Tensor  # (group, pulse)
+def drive_fields(arriving: Tensor) -> Tensor:
+    """The drive for each µA, from the shares of current (fitting, electrode, place).
+
+    Each fitting's row has, for each electrode, the places and then each group's largest drive.
+    """
+    largest = arriving.unflatten(2, (-1, LANES)).amax(dim=3)
+    fields = torch.cat([arriving, largest], dim=2) * _DRIVE_PER_UA
+    return torch.nn.functional.pad(fields, (0, _WIDTH - fields.shape[2])).flatten(1)
+
+
+class _Segments(NamedTuple):
+    blocks: int  # in each
+    memory: int  # how many earlier ones can still show
+    decay: float  # over one
 
 
 class Nerve:
@@ -71,46 +96,27 @@ class Nerve:
         weights = TONE_WEIGHTS[:, lowest_tone:] / expm1(5)
         self._to_tones = PolyphaseFilter(weights, hop=len(weights))
 
-        block_pulses = ceil(block_samples / schedule.step)
-        assert block_pulses <= _MOST_BLOCK_PULSES
-        cycle, slot = np.divmod(np.arange(block_pulses + schedule.slots), schedule.slots)
-        columns = np.array(schedule.columns)[slot]
+        self._block_pulses = ceil(block_samples / schedule.step)
+        assert self._block_pulses <= _MOST_BLOCK_PULSES
+        cycle, slot = np.divmod(np.arange(self._block_pulses + schedule.slots), schedule.slots)
+        positions = cycle * schedule.cycle_values + np.array(schedule.columns)[slot]
         times = [ceil(pulse * schedule.step * 2**_TIME_BITS) for pulse in range(len(slot))]
-        self._pulses = Table(np.stack([times, cycle * schedule.cycle_values + columns, columns], 1))
+        self._pulses = Table(np.stack([times, positions], axis=1).ravel())
 
-        # A state set at each sample adds its `worth` to the block's energy, which counts the end
-        # twice. It keeps the share of that which the next state does not take over.
-        decay = exp(-1 / (555.56 * (decay_ms / TOOLBOX_DECAY_MS)))  # per sample
+        # A state that holds from a sample on adds its `worth` to the block's energy, which counts
+        # the end twice. The last pair is a block's decay and the share of a pulse taken in.
+        self._decay_samples = 555.56 * (decay_ms / TOOLBOX_DECAY_MS)
+        decay = exp(-1 / self._decay_samples)
         decays = decay ** np.arange(block_samples)
-        worth = np.append((decays[::-1].cumsum()[::-1] + decays[-1]) / block_samples, 0)
-        self._shares = Table(worth[:-1, None] - worth)
-        self._growths = Table(
-            np.append(1 / decays, np.array([decay**block_samples, 1 - decay], "f4"))
-        )
+        worth = (decays[::-1].cumsum()[::-1] + decays[-1]) / block_samples
+        last = np.array([decay**block_samples, 1 - decay], "f4")
+        self._curves = Table(np.append(np.stack([1 / decays, worth], axis=1), last))
 
     def blocks(self, cycles: Number) -> Number:
         return self._schedule.samples(cycles) // self._block_samples
 
-    def fields(self, arriving: Tensor, channels: Tensor | int) -> Fields:
-        """From the shares of current (fitting, electrode, place), with so many columns in use."""
-        pulses = self._pulses.like(arriving)
-        columns, touches = pulses[:, 2], arriving.unflatten(2, (-1, LANES)).amax(dim=3).mT > 0
-        if self._schedule.picks_electrodes:
-            is_visited = touches.any(dim=2, keepdim=True).expand(-1, -1, len(pulses))
-        else:
-            reaches = touches[..., columns] | touches[..., columns + self._schedule.sides - 1]
-            reaches &= columns < (
-                channels if isinstance(channels, int) else channels.view(-1, 1, 1)
-            )
-            first = columns.where(reaches, LANES).amin(dim=2, keepdim=True)
-            last = columns.where(reaches, -1).amax(dim=2, keepdim=True)
-            is_visited = (first <= columns) & (columns <= last)
-        visits = pulses[(~is_visited).byte().argsort(dim=2, stable=True)]
-        before = torch.nn.functional.pad(is_visited.cumsum(dim=2), (1, 0))
-        return Fields(arriving * _DRIVE_PER_UA, visits, before)
-
     def tone_amplitudes(
-        self, pieces: Iterable[Pulses], piece_cycles: int, settled_cycle: int, fields: Fields
+        self, pieces: Iterable[Pulses], piece_cycles: int, settled_cycle: int, fields: Tensor
     ) -> Iterator[Tensor]:
         """Consecutive pieces (batch, blocks, tone) from the processor's overlapping ones."""
         round_samples = _ROUND_BLOCKS * self._block_samples
@@ -125,19 +131,29 @@ class Nerve:
             first, done = following, stop
 
     def _amplitudes(
-        self, pulses: Pulses, start_cycle: int, first: int, stop: int, fields: Fields
+        self, pulses: Pulses, start_cycle: int, first: int, stop: int, fields: Tensor
     ) -> Tensor:
         """Of the blocks from `first` to `stop`, from pulses that begin with `start_cycle`."""
         schedule, (currents_ua, picked), count = self._schedule, pulses, stop - first
         timing = schedule, self._block_samples, start_cycle, first, 1 << count.bit_length()
         blocks = _block_table(*timing).like(currents_ua)[:count]
-        electrodes = blocks.new_zeros(1, 1) if picked is None else picked.flatten(1).contiguous()
+        electrodes = _COLUMNS.like(blocks) if picked is None else picked.flatten(1).contiguous()
         partner = schedule.cycle_values // 2 if schedule.sides == 2 else 0
-        tables = self._shares.like(currents_ua), self._growths.like(currents_ua)
-        rows, flat = self._to_tones.padded_rows(count), currents_ua.flatten(1).contiguous()
-        energy = _Follow.apply(flat, rows, partner, electrodes, blocks, *fields, *tables)
+        inputs = currents_ua.flatten(1).contiguous(), electrodes, blocks, self._pulses.like(blocks)
+        layout = partner, LANES - 1 if picked is None else -1
+        words = -(-self._block_pulses // _WORD_PULSES)
+        masks = blocks.new_empty(len(currents_ua), count, words, LANES, dtype=torch.int32)
+        launch(_mark, (len(masks), count, LANES), *inputs, fields, *layout, masks)
+        sizes = layout, self._segments(count, masks.is_cpu), self._to_tones.padded_rows(count)
+        energy = _Follow.apply(*inputs, fields, masks, self._curves.like(currents_ua), *sizes)
         tones = self._to_tones.of_padded(energy.flatten(1), count * self._to_tones.phases)
         return tones.view(len(tones), count, -1)
+
+    def _segments(self, count: int, is_cpu: bool) -> _Segments:
+        pulses = _CPU_SEGMENT_PULSES if is_cpu else _GPU_SEGMENT_PULSES
+        blocks = min(pulses // self._block_pulses, count + 1)
+        decays = blocks * self._block_samples / self._decay_samples
+        return _Segments(blocks, ceil(_MEMORY_DECAYS / decays), exp(-decays))
 
 
 @lru_cache(maxsize=128)
@@ -158,63 +174,98 @@ def _block_table(
 
 class _Follow(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, currents: Tensor, rows: int, partner: int, *tables: Tensor) -> Tensor:
-        blocks, block_samples = len(tables[1]), len(tables[-2])
-        energy = currents.new_empty(len(currents), rows, len(TONE_WEIGHTS))
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        *tensors, ctx.layout, ctx.segments, rows = inputs
+        currents, blocks = tensors[0], len(tensors[2])
+        energy = currents.new_empty(len(currents), rows, _PLACES)
         energy[:, blocks:] = 0
         starts = torch.empty_like(energy) if ctx.needs_input_grad[0] else energy
-        samples = _CPU_SEGMENT_SAMPLES if currents.is_cpu else _GPU_SEGMENT_SAMPLES
-        segment, run_in = samples // block_samples, -(-_RUN_IN_SAMPLES // block_samples)
-        grid = len(currents), -(-blocks // segment), energy.shape[2]
-        launch(_follow, grid, currents, *tables, starts, partner, segment, run_in, energy)
-        ctx.save_for_backward(currents, *tables, starts)
-        ctx.partner = partner
+        ctx.grid = len(currents), -(-blocks // ctx.segments.blocks), _PLACES
+        _in_segments(_follow, ctx, *tensors, starts, energy, scratch=_WORD_PULSES)
+        ctx.save_for_backward(*tensors, starts)
         return energy
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         result = torch.zeros_like(ctx.saved_tensors[0])
-        grid = len(gradient), 1, gradient.shape[2]
-        arrays = *ctx.saved_tensors, ctx.partner, gradient.contiguous(), result
-        launch(_follow_back, grid, *arrays, scratch=2 * _MOST_BLOCK_PULSES)
+        tensors = *ctx.saved_tensors, gradient.contiguous(), result
+        _in_segments(_follow_back, ctx, *tensors, scratch=2 * _MOST_BLOCK_PULSES)
         return result, *[None] * 9
 
 
-@compiled
-def _visited(
-    visit: Array, time: int, position: int, electrodes: Array
-) -> tuple[np.uint64, np.uint64, np.uint64]:
-    """A pulse's sample within its block, its position among the currents, and its electrode.
+def _in_segments(kernel: Any, ctx: Any, *tensors: Tensor, scratch: int) -> None:
+    """A launch that remembers no other segment only sums up its own."""
+    (clips, count, _), (blocks, memory, decay) = ctx.grid, ctx.segments
+    summaries = tensors[0].new_empty(clips, count, 2, _PLACES)
+    for remembered in (0, memory) if count > 1 else (memory,):
+        sizes = *ctx.layout, blocks, remembered, decay
+        launch(kernel, ctx.grid, *tensors, summaries, *sizes, scratch=scratch)
 
-    They are unsigned, so that no index is tested for counting from the end.
+
+@compiled
+def _own(clip: int, currents: Array, electrodes: Array, partner: int, wrap: int) -> _Train:
+    """A pulse's second current lies `partner` after its first. Its electrode stands at the same
+    position among `electrodes`, of which only the bits in `wrap` count.
     """
-    at = np.uint64(position + visit[1])
-    electrode = electrodes[at] if len(electrodes) > 1 else visit[2]
-    return np.uint64((time + visit[0]) >> _TIME_BITS), at, np.uint64(electrode)
+    own = currents[clip]
+    return own, own[partner:], electrodes[clip % len(electrodes)], partner, np.uint64(wrap)
 
 
 @compiled
 def _drive(
-    place: Lane, currents: Array, weights: Array, partner: int, at: np.uint64, electrode: np.uint64
-) -> Real:
-    drive = weights[electrode, place] * currents[at] + _DRIVE_OFFSET
+    fields: Array, fitting: int, place: Lane, train: _Train, at: np.uint64
+) -> tuple[Real, Lane]:
+    """And where the electrode's field is. Unsigned indices are not tested for being negative."""
+    firsts, seconds, electrodes, partner, wrap = train
+    field = place + electrodes[at & wrap] * _WIDTH
+    drive = fields[fitting, field] * firsts[at] + _DRIVE_OFFSET
     if partner:
-        drive += weights[electrode + np.uint64(1), place] * currents[at + np.uint64(partner)]
-    return min(max(drive, _ZERO), _ONE)
+        drive += fields[fitting, field + _WIDTH] * seconds[at]
+    return min(max(drive, _NEGLIGIBLE), _FULL_DRIVE), field
 
 
 @compiled
-def _fourth_root(drive: Real) -> Real:
-    return ((((_P4 * drive + _P3) * drive + _P2) * drive + _P1) * drive + _P0) * drive + _ONE
+def _pulse(
+    pulses: Array, number: np.uint64, time: int, position: int
+) -> tuple[np.uint64, np.uint64]:
+    """Its positions among the curves, and among the currents."""
+    row = number + number
+    sample = (time + pulses[row]) >> _TIME_BITS
+    return np.uint64(2 * sample), np.uint64(position + pulses[row + np.uint64(1)])
 
 
 @compiled
-def _after_pulse(state: Real, root: Real, growth: Real, intake: Real) -> tuple[Real, Real]:
-    """The state if the follower integrates the pulse, and if it jumps to it. The larger holds."""
+def _activity(drive: Real, growth: float) -> Real:
+    root = ((drive * drive + _A) * ((drive + _B) * drive + _C) + _D) * drive + _ONE
     square = root * root
-    activity = (square * square - _ONE) * growth
-    return state + intake * activity, activity
+    return (square * square - _ONE) * growth
+
+
+@compiled
+def _mark(
+    clip: int,
+    block: int,
+    group: Lane,
+    currents: Array,
+    electrodes: Array,
+    blocks: Array,
+    pulses: Array,
+    fields: Array,
+    partner: int,
+    wrap: int,
+    masks: Array,
+) -> None:
+    """Sets a bit for each of a block's pulses that excites some place in the group."""
+    fitting, train = clip % len(fields), _own(clip, currents, electrodes, partner, wrap)
+    for word in range(masks.shape[2]):
+        first = blocks[block, 2] + word * _WORD_PULSES
+        bits = none = masks[clip, block, word, group] & 0
+        for bit in range(min(_WORD_PULSES, blocks[block, 3] - first)):
+            at = _pulse(pulses, np.uint64(first + bit), 0, blocks[block, 1])[1]
+            drive = _drive(fields, fitting, group + _PLACES, train, at)[0]
+            bits = bits | where(drive > _NEGLIGIBLE, none | 1 << bit, none)
+        masks[clip, block, word, group] = bits
 
 
 @compiled
@@ -222,90 +273,135 @@ def _follow(
     clip: int,
     segment: int,
     place: Lane,
+    drives: Array,
     currents: Array,
     electrodes: Array,
     blocks: Array,
-    weights: Array,
-    visits: Array,
-    before: Array,
-    shares: Array,
-    growths: Array,
+    pulses: Array,
+    fields: Array,
+    masks: Array,
+    curves: Array,
     starts: Array,
-    partner: int,
-    segment_blocks: int,
-    run_in: int,
     energy: Array,
+    summaries: Array,
+    partner: int,
+    wrap: int,
+    segment_blocks: int,
+    memory: int,
+    segment_decay: float,
 ) -> None:
-    """`growths` ends with a block's decay and the intake. `starts` may be `energy` itself."""
-    fitting, group, first = clip % len(weights), place // LANES, segment * segment_blocks
-    state = zero = full_like(weights[0, 0, place], 0)
-    own, end, picked = visits[fitting, group], len(shares), electrodes[clip % len(electrodes)]
-    pulses, field, intake = currents[clip], weights[fitting], growths[end + 1]
-    for block in range(max(first - run_in, 0), min(first + segment_blocks, len(blocks))):
-        start, total, previous = state, zero, np.uint64(0)
-        time, position = blocks[block, 0], blocks[block, 1]
-        for visit in range(
-            before[fitting, group, blocks[block, 2]], before[fitting, group, blocks[block, 3]]
-        ):
-            now, at, electrode = _visited(own[np.uint64(visit)], time, position, picked)
-            total += state * shares[previous, now]
-            drive = _drive(place, pulses, field, partner, at, electrode)
-            integrated, jumped = _after_pulse(state, _fourth_root(drive), growths[now], intake)
-            state, previous = max(integrated, jumped), now
-        total += state * shares[previous, end]
-        state = where(state > _NEGLIGIBLE, state * growths[end], _ZERO)
-        if block >= first:
-            starts[clip, block, place] = start
-            energy[clip, block, place] = total
+    """A summary is what was added, and the end. `starts` may be `energy` itself."""
+    fitting, train = clip % len(fields), _own(clip, currents, electrodes, partner, wrap)
+    decay, intake = curves[-2], curves[-1]
+    state = total = full_like(fields[0, place], 0)
+    for earlier in range(max(segment - memory, 0), segment):
+        state = state * np.float32(segment_decay) + summaries[clip, earlier, 0, place]
+        state = max(state, summaries[clip, earlier, 1, place])
+    for block in range(segment * segment_blocks, min((segment + 1) * segment_blocks, len(blocks))):
+        time, position, worth_left = blocks[block, 0], blocks[block, 1], curves[1]
+        if memory:
+            starts[clip, block, place] = state
+        for word in range(masks.shape[2]):
+            first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
+            bits = again = np.uint64(np.uint32(masks[clip, block, word, place // LANES]))
+            visit = 0
+            while bits:  # two loops, since in one a CPU would wait on too long a chain of steps
+                at = _pulse(pulses, first + lowest_bit(bits), time, position)[1]
+                drives[visit] = _drive(fields, fitting, place, train, at)[0]
+                bits, visit = bits & bits - np.uint64(1), visit + 1
+            visit = 0
+            while again:
+                now = _pulse(pulses, first + lowest_bit(again), time, position)[0]
+                activity, worth = _activity(drives[visit], curves[now]), curves[now + np.uint64(1)]
+                if memory:
+                    total += state * (worth_left - worth)
+                else:
+                    total += activity
+                state, worth_left = max(state + activity * intake, activity), worth
+                again, visit = again & again - np.uint64(1), visit + 1
+        if memory:
+            energy[clip, block, place] = total + state * worth_left
+        total *= _ZERO if memory else decay
+        state = where(state > _NEGLIGIBLE, state * decay, _ZERO)
+    if not memory:
+        summaries[clip, segment, 0, place] = total * intake
+        summaries[clip, segment, 1, place] = state
 
 
 @compiled
 def _follow_back(
     clip: int,
-    _: int,
+    segment: int,
     place: Lane,
     slopes: Array,
     currents: Array,
     electrodes: Array,
     blocks: Array,
-    weights: Array,
-    visits: Array,
-    before: Array,
-    shares: Array,
-    growths: Array,
+    pulses: Array,
+    fields: Array,
+    masks: Array,
+    curves: Array,
     starts: Array,
-    partner: int,
     gradient: Array,
     result: Array,
+    summaries: Array,
+    partner: int,
+    wrap: int,
+    segment_blocks: int,
+    memory: int,
+    _: float,
 ) -> None:
-    """Replays each block from its first state to find its slopes, then walks it backwards."""
-    fitting, group = clip % len(weights), place // LANES
-    by_state = zero = full_like(weights[0, 0, place], 0)
-    own, end, picked = visits[fitting, group], len(shares), electrodes[clip % len(electrodes)]
-    pulses, field, intake = currents[clip], weights[fitting], growths[end + 1]
-    for block in range(len(blocks) - 1, -1, -1):
-        state, first = starts[clip, block, place], before[fitting, group, blocks[block, 2]]
-        count = before[fitting, group, blocks[block, 3]] - first
-        time, position = blocks[block, 0], blocks[block, 1]
-        for n in range(count):
-            now, at, electrode = _visited(own[np.uint64(first + n)], time, position, picked)
-            drive = _drive(place, pulses, field, partner, at, electrode)
-            integrated, jumped = _after_pulse(state, _fourth_root(drive), growths[now], intake)
-            state = max(integrated, jumped)
-            slope = (jumped + growths[now]) * np.float32(5)  # of (exp(5 z) - 1) * growth
-            slope = where((drive > _ZERO) & (drive < _ONE), slope, zero)
-            slopes[2 * n] = where(jumped > integrated, slope, slope * intake)
-            slopes[2 * n + 1] = where(jumped > integrated, zero, _ONE)
+    """Replays each block from its first state to find its slopes, then walks it backwards.
 
-        by_energy, following = gradient[clip, block, place], np.uint64(end)
-        by_state = where(abs(by_state) > _NEGLIGIBLE, by_state * growths[end], zero)
-        for n in range(count - 1, -1, -1):
-            now, at, electrode = _visited(own[np.uint64(first + n)], time, position, picked)
-            by_state += by_energy * shares[now, following]
-            by_drive, following = by_state * slopes[2 * n], now
-            add_to(result, (clip, at), by_drive * field[electrode, place])
-            if partner:
-                by_second = by_drive * field[electrode + np.uint64(1), place]
-                add_to(result, (clip, at + np.uint64(partner)), by_second)
-            by_state *= slopes[2 * n + 1]
-        by_state += by_energy * shares[0, following]
+    A summary is the gradient that arises in the segment, and the share of any later one it passes.
+    """
+    fitting, train = clip % len(fields), _own(clip, currents, electrodes, partner, wrap)
+    decay, intake, group = curves[-2], curves[-1], place // LANES
+    by_state = zero = full_like(fields[0, place], 0)
+    passed, first_block = zero + _ONE, segment * segment_blocks
+    for later in range(min(segment + memory, summaries.shape[1] - 1), segment, -1):
+        by_state = by_state * summaries[clip, later, 1, place] + summaries[clip, later, 0, place]
+    for block in range(min(first_block + segment_blocks, len(blocks)) - 1, first_block - 1, -1):
+        time, position, state = blocks[block, 0], blocks[block, 1], starts[clip, block, place]
+        visit = 0
+        for word in range(masks.shape[2]):
+            first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
+            bits = np.uint64(np.uint32(masks[clip, block, word, group]))
+            while bits:
+                now, at = _pulse(pulses, first + lowest_bit(bits), time, position)
+                drive = _drive(fields, fitting, place, train, at)[0]
+                growth = curves[now]
+                activity = _activity(drive, growth)
+                integrated = state + activity * intake
+                state = max(integrated, activity)
+                slope = (activity + growth) * _EXPONENT_PER_DRIVE
+                slope = where((drive > _NEGLIGIBLE) & (drive < _FULL_DRIVE), slope, zero)
+                slopes[visit] = where(activity > integrated, slope, slope * intake)
+                slopes[visit + 1] = where(activity > integrated, zero, _ONE)
+                bits, visit = bits & bits - np.uint64(1), visit + 2
+
+        by_energy, counted = gradient[clip, block, place], decay * _ZERO
+        by_state = where(abs(by_state) > _NEGLIGIBLE, by_state * decay, zero)
+        for word in range(masks.shape[2] - 1, -1, -1):
+            first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
+            bits = np.uint64(np.uint32(masks[clip, block, word, group]))
+            while bits:
+                bit = highest_bit(bits)
+                bits, visit = bits ^ np.uint64(1) << bit, visit - 2
+                now, at = _pulse(pulses, first + bit, time, position)
+                worth = curves[now + np.uint64(1)]
+                by_state, counted = by_state + by_energy * (worth - counted), worth
+                if memory:
+                    by_drive = by_state * slopes[visit]
+                    field = _drive(fields, fitting, place, train, at)[1]
+                    add_to(result, (clip, at), by_drive * fields[fitting, field])
+                    if partner:
+                        by_second = by_drive * fields[fitting, field + _WIDTH]
+                        add_to(result, (clip, at + np.uint64(partner)), by_second)
+                else:
+                    passed *= slopes[visit + 1]
+                by_state *= slopes[visit + 1]
+        by_state += by_energy * (curves[1] - counted)
+        passed = where(passed > _NEGLIGIBLE, passed * decay, zero)
+    if not memory:
+        summaries[clip, segment, 0, place], summaries[clip, segment, 1, place] = by_state, passed

@@ -1,7 +1,7 @@
 """From tone amplitudes, one set per nerve block, back to sound."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from math import ceil, log2, pi
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cidet.transforms.clips import without_padding
 from cidet.transforms.implant.cochlea import TONE_EDGES_HZ, TONE_HZ
 from cidet.transforms.implant.schedule import NERVE_RATE_HZ, TOOLBOX_BLOCK_SAMPLES
 from cidet.transforms.kernels import (
@@ -37,10 +36,9 @@ _FLATTENINGS = 3
 
 
 class _Ramps(NamedTuple):
-    """Amplitudes as straight lines, one from each block to the next, for one piece."""
+    """Amplitudes as straight lines, one from each knot to the next, for one piece."""
 
-    begin: Tensor  # (batch, ramp, tone)
-    rise: Tensor  # (batch, ramp, tone)
+    knots: Tensor  # (batch, ramps + 1, tone)
     first: int  # the number of the first ramp
     samples: range
 
@@ -62,10 +60,10 @@ class Resynthesis:
         self._sample_rate, self._on_noise = sample_rate, on_noise
         self._ramp_samples = sample_rate * block_samples / NERVE_RATE_HZ
         tone_hz = TONE_HZ[sample_rate / 2 > TONE_HZ][lowest_tone:]
-        self._tones, self._turns_per_sample = len(tone_hz), Table(tone_hz / sample_rate)
+        self._tones, self._turns_per_sample = len(tone_hz), tuple(tone_hz / sample_rate)
         offsets = np.arange(whole_lanes(ceil(self._ramp_samples)))
-        angles = 2 * pi * self._turns_per_sample.values[:, None] * offsets
-        self._oscillators = Table([np.cos(angles), np.sin(angles)])
+        angles = 2 * pi * np.outer(self._turns_per_sample, offsets)
+        self._oscillators = Table(np.stack([np.cos(angles), np.sin(angles)], axis=1).reshape(1, -1))
         self._progress = Table([offsets / self._ramp_samples])
 
     def __call__(
@@ -84,42 +82,50 @@ class Resynthesis:
         """`phases` (batch, tone) is in radians, of a tone's period or of a noise's loop."""
         progress, phases = self._progress.like(amplitudes), phases[:, : self._tones]
         carriers, loop = self._oscillators, 0
+        shifts, at_start = blocks.new_zeros(1, 1), amplitudes.new_zeros(1, 1, 1, 1)
         if self._on_noise:
             loop = 2 ** ceil(log2(_NOISE_LOOP_S * self._sample_rate))
             carriers = _noise_loops(self._sample_rate, self.lowest_tone, loop, progress.shape[1])
-        shifts = (phases.double() * (loop / 2 / pi)).round().long()
-        for begin, rise, first, samples in self._ramps(amplitudes, blocks, width):
-            knots = torch.arange(first, first + begin.shape[1] + 1, device=blocks.device)
-            times = knots.double() * self._ramp_samples
-            starts, at_start = times.ceil(), begin.new_zeros(1, 1, 1, 1)
+            shifts = (phases.double() * (loop / 2 / pi)).round().long()
+        for knots, first, samples in self._ramps(amplitudes, blocks, width):
+            ramps, turns = knots.shape[1] - 1, () if loop else self._turns_per_sample
+            timing = _timing(self._ramp_samples, turns, first, 1 << ramps.bit_length())
+            starts, lateness, angles = (table.like(knots) for table in timing)
             if not loop:  # sin(a + b) = sin a cos b + cos a sin b, with b tabulated over one ramp.
-                turns = (starts[:-1, None] * self._turns_per_sample.like(starts)).frac()
-                angles = 2 * pi * turns.to(begin.dtype) + phases[:, None]
-                at_start = torch.stack([angles.sin(), angles.cos()])
-            lateness = ((starts - times) / self._ramp_samples).to(begin.dtype)
-            columns = starts.long().clamp(max=samples.stop) - samples.start
-            tables = at_start, shifts + samples.start, columns, lateness, carriers.like(begin)
-            audio = _Tones.apply(begin, rise, *tables, progress, loop, len(samples))
-            yield without_padding(audio, lengths - samples.start)
+                angles = angles[:ramps] + phases[:, None]
+                at_start = torch.stack([angles.sin(), angles.cos()], dim=2)
+            tables = at_start, shifts, starts, lateness, carriers.like(knots), progress
+            yield _Tones.apply(knots.contiguous(), *tables, lengths.contiguous(), loop, samples)
 
     def _ramps(self, amplitudes: Tensor, blocks: Tensor, width: int) -> Iterator[_Ramps]:
         """A clip's amplitudes go on in a straight line for one block after its last, then hold."""
-        knots = torch.arange(int(width / self._ramp_samples) + 2, device=blocks.device)
-        clips, last = torch.arange(len(blocks), device=blocks.device)[:, None], blocks[:, None] - 1
-        amplitudes = amplitudes[..., : self._tones]
-        last_rise = amplitudes[clips, last] - amplitudes[clips, last - 1]
-        values = amplitudes[clips, knots.minimum(last)] + (knots > last)[..., None] * last_rise
+        count, amplitudes = int(width / self._ramp_samples) + 2, amplitudes[..., : self._tones]
+        clips = torch.arange(len(blocks), device=blocks.device)
+        last, before = amplitudes[clips, blocks - 1], amplitudes[clips, blocks - 2]
+        is_own = torch.arange(count, device=blocks.device)[:, None] < blocks[:, None, None]
+        padded = torch.nn.functional.pad(amplitudes, (0, 0, 0, count - amplitudes.shape[1]))
+        knots = padded.where(is_own, (last + (last - before))[:, None])
         ramps = _PIECE_SAMPLES // self.block_samples
-        for number, piece in enumerate(overlapping(values, ramps, 0, 1)):
+        for number, piece in enumerate(overlapping(knots, ramps, 0, 1)):
             first = number * ramps
             start, stop = (ceil(n * self._ramp_samples) for n in (first, first + ramps))
-            begin, rise = piece[:, :-1].contiguous(), piece.diff(dim=1).contiguous()
-            yield _Ramps(begin, rise, first, range(start, min(stop, width)))
+            yield _Ramps(piece, first, range(start, min(stop, width)))
+
+
+@lru_cache(maxsize=32)
+def _timing(
+    ramp_samples: float, turns_per_sample: tuple[float, ...], first: int, count: int
+) -> tuple[Table, Table, Table]:
+    """Each ramp's first sample, how far along the ramp that lies, and each tone's angle there."""
+    times = np.arange(first, first + count) * ramp_samples
+    starts = np.ceil(times)
+    angles = 2 * pi * (np.outer(starts, turns_per_sample) % 1)
+    return Table(starts.astype(np.int64)), Table((starts - times) / ramp_samples), Table(angles)
 
 
 @cache
 def _noise_loops(sample_rate: float, lowest_tone: int, samples: int, repeated: int) -> Table:
-    """(1, tone, sample): a loop of noise for each tone's step, and the start of it again.
+    """A row with a loop of noise for each tone's step, and the start of it again.
 
     Filtering fresh noise for every clip would take longer than all the rest of a simulator.
     The noise's own fluctuations, which no implant user hears, are flattened within its band.
@@ -135,27 +141,36 @@ def _noise_loops(sample_rate: float, lowest_tone: int, samples: int, repeated: i
         analytic = np.fft.ifft(inside * spectrum, samples)
     loops = analytic.real
     loops /= np.sqrt(2) * loops.std(axis=1, keepdims=True)
-    return Table(np.pad(loops, [(0, 0), (0, repeated)], mode="wrap")[None])
+    return Table(np.pad(loops, [(0, 0), (0, repeated)], mode="wrap").reshape(1, -1))
 
 
 class _Tones(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        *tensors, ctx.loop, width = inputs
-        begin, progress = tensors[0], tensors[-1]
-        audio = begin.new_empty(len(begin), width)
-        ctx.grid = *begin.shape[:2], progress.shape[1]
-        launch(_play, ctx.grid, *tensors, ctx.loop, audio)
+        *tensors, loop, samples = inputs
+        knots, progress = tensors[0], tensors[-2]
+        audio = knots.new_zeros(len(knots), len(samples))
+        ctx.grid = len(knots), knots.shape[1] - 1, progress.shape[1]
+        ctx.sizes = loop, samples.start
+        launch(_play, ctx.grid, *tensors, *ctx.sizes, audio)
         ctx.save_for_backward(*tensors)
         return audio
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        begin = ctx.saved_tensors[0]
-        results = torch.zeros_like(begin), torch.zeros_like(begin)
-        launch(_play_back, ctx.grid, *ctx.saved_tensors, ctx.loop, gradient.contiguous(), *results)
-        return *results, *[None] * 8
+        knots = ctx.saved_tensors[0]
+        results = torch.zeros_like(knots), torch.zeros_like(knots)
+        launch(
+            _play_back, ctx.grid, *ctx.saved_tensors, *ctx.sizes, gradient.contiguous(), *results
+        )
+        return results[0] + results[1], *[None] * 9
+
+
+@compiled
+def _amplitude(knots: Array, clip: int, ramp: int, tone: int, along: Real) -> Real:
+    begin = knots[clip, ramp, tone]
+    return along * (knots[clip, ramp + 1, tone] - begin) + begin
 
 
 @compiled
@@ -165,15 +180,19 @@ def _carrier(
     tone: int,
     offset: Lane,
     at_start: Array,
+    shifts: Array,
     carriers: Array,
-    shift: int,
+    start: int,
     loop: int,
+    repeated: int,
 ) -> Real:
     if loop:
-        return carriers[0, tone, offset + (shift & (loop - 1))]
+        shift = (shifts[clip, tone] + start) & (loop - 1)
+        return carriers[0, offset + (tone * (loop + repeated) + shift)]
+    cosines = offset + 2 * tone * repeated
     return (
-        carriers[0, tone, offset] * at_start[0, clip, ramp, tone]
-        + carriers[1, tone, offset] * at_start[1, clip, ramp, tone]
+        carriers[0, cosines] * at_start[clip, ramp, 0, tone]
+        + carriers[0, cosines + repeated] * at_start[clip, ramp, 1, tone]
     )
 
 
@@ -182,26 +201,27 @@ def _play(
     clip: int,
     ramp: int,
     offset: Lane,
-    begin: Array,
-    rise: Array,
+    knots: Array,
     at_start: Array,
     shifts: Array,
     starts: Array,
     lateness: Array,
     carriers: Array,
     progress: Array,
+    lengths: Array,
     loop: int,
+    first_sample: int,
     audio: Array,
 ) -> None:
-    along = progress[0, offset] + lateness[ramp]
+    clip, ramp = max(clip, 0), max(ramp, 0)  # so that no index is tested for being negative
+    along, start = progress[0, offset] + lateness[ramp], starts[ramp]
     total = full_like(along, 0)
-    for tone in range(begin.shape[2]):
-        amplitude = along * rise[clip, ramp, tone] + begin[clip, ramp, tone]
-        shift = shifts[clip, tone] + starts[ramp]
-        total += abs(amplitude) * _carrier(
-            clip, ramp, tone, offset, at_start, carriers, shift, loop
+    for tone in range(knots.shape[2]):
+        total += abs(_amplitude(knots, clip, ramp, tone, along)) * _carrier(
+            clip, ramp, tone, offset, at_start, shifts, carriers, start, loop, progress.shape[1]
         )
-    store_within(audio, clip, offset + starts[ramp], starts[ramp + 1], total)
+    stop = min(starts[ramp + 1], lengths[clip]) - first_sample
+    store_within(audio, clip, offset + (start - first_sample), min(stop, audio.shape[1]), total)
 
 
 @compiled
@@ -209,25 +229,29 @@ def _play_back(
     clip: int,
     ramp: int,
     offset: Lane,
-    begin: Array,
-    rise: Array,
+    knots: Array,
     at_start: Array,
     shifts: Array,
     starts: Array,
     lateness: Array,
     carriers: Array,
     progress: Array,
+    lengths: Array,
     loop: int,
+    first_sample: int,
     gradient: Array,
-    by_begin: Array,
-    by_rise: Array,
+    as_begin: Array,
+    as_end: Array,
 ) -> None:
-    along = progress[0, offset] + lateness[ramp]
-    by_audio = load_within(gradient, clip, offset + starts[ramp], starts[ramp + 1])
-    for tone in range(begin.shape[2]):
-        amplitude = along * rise[clip, ramp, tone] + begin[clip, ramp, tone]
-        shift = shifts[clip, tone] + starts[ramp]
-        by_size = by_audio * _carrier(clip, ramp, tone, offset, at_start, carriers, shift, loop)
-        by_amplitude = where(amplitude < np.float32(0), by_size * np.float32(-1), by_size)
-        add_to(by_begin, (clip, ramp, tone), by_amplitude)
-        add_to(by_rise, (clip, ramp, tone), by_amplitude * along)
+    clip, ramp = max(clip, 0), max(ramp, 0)
+    along, start = progress[0, offset] + lateness[ramp], starts[ramp]
+    stop = min(min(starts[ramp + 1], lengths[clip]) - first_sample, gradient.shape[1])
+    by_audio = load_within(gradient, clip, offset + (start - first_sample), stop)
+    for tone in range(knots.shape[2]):
+        by_size = by_audio * _carrier(
+            clip, ramp, tone, offset, at_start, shifts, carriers, start, loop, progress.shape[1]
+        )
+        is_negative = _amplitude(knots, clip, ramp, tone, along) < np.float32(0)
+        by_amplitude = where(is_negative, by_size * np.float32(-1), by_size)
+        add_to(as_begin, (clip, ramp, tone), by_amplitude * (np.float32(1) - along))
+        add_to(as_end, (clip, ramp + 1, tone), by_amplitude * along)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cidet.transforms.clips import set_level, without_padding
 from cidet.transforms.implant.cochlea import living_places, spread_weights
-from cidet.transforms.implant.nerve import TOOLBOX_DECAY_MS, Fields, Nerve
+from cidet.transforms.implant.nerve import TOOLBOX_DECAY_MS, Nerve, drive_fields
 from cidet.transforms.implant.processor import FULL_SCALE_DB_SPL, Processor
 from cidet.transforms.implant.resynthesis import Resynthesis
 from cidet.transforms.implant.schedule import Pulses
@@ -62,7 +62,7 @@ class ImplantSimulator(Simulator):
         self._places_hz = Table(np.pad(ear.places_hz, (0, spare), mode="edge"))
         placing = [[ear.spread], [ear.insertion_shift_mm]]
         own = self._fields(*torch.tensor(placing, dtype=torch.float64, device="cpu"))
-        self._own_fields = [Table(each) for each in own]
+        self._own_fields = Table(own)
 
     def simulate(
         self,
@@ -132,15 +132,13 @@ class ImplantSimulator(Simulator):
             both[:, :, :sides], both[:, :, sides].long() if both.shape[2] > sides else None
         )
 
-    def _fields(self, spread: Tensor, shift_mm: Tensor, nerve: Nerve | None = None) -> Fields:
+    def _fields(self, spread: Tensor, shift_mm: Tensor) -> Tensor:
         arriving = spread_weights(self._places_hz.like(spread), spread, shift_mm)
-        channels = len(self._ear.active) + 1 - self._processor.schedule.sides
-        return (nerve or self._nerve).fields(arriving * self._living.like(spread), channels)
+        return drive_fields(arriving * self._living.like(spread))
 
-    def _amplitudes(self, like: Tensor, pulses: Iterable[Pulses], fields: Fields | None) -> Tensor:
+    def _amplitudes(self, like: Tensor, pulses: Iterable[Pulses], fields: Tensor | None) -> Tensor:
         processor = self._processor
-        weights, *visits = fields or (table.like(like) for table in self._own_fields)
-        fields = Fields(weights.to(like.dtype), *visits)
+        fields = self._own_fields.like(like) if fields is None else fields.to(like.dtype)
         pieces = self._nerve.tone_amplitudes(
             pulses, processor.piece_cycles, processor.settled_cycle, fields
         )

@@ -6,7 +6,7 @@ So the one compiler serves PyTorch's builds for CUDA 12 and 13 alike.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -18,7 +18,7 @@ from numba.cuda.extending import overload
 
 from cidet.transforms.kernels.disk_cache import Kernel
 from cidet.transforms.kernels.lanes import register_compiled
-from cidet.transforms.kernels.primitives import Array, Real, atomic_add
+from cidet.transforms.kernels.primitives import Array, Real, atomic_add, highest_bit, lowest_bit
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs it; NumPy 2.5 dropped it
 
@@ -31,6 +31,16 @@ def _atomic_add(array: Array, index: Any, value: Real) -> Kernel:
         cuda.atomic.add(array, index, value)
 
     return add
+
+
+@overload(lowest_bit, strict=False, jit_options={"forceinline": True})
+def _lowest_bit(bits: np.uint64) -> Callable[..., np.uint64]:
+    return lambda bits: np.uint64(cuda.ffs(bits)) - np.uint64(1)
+
+
+@overload(highest_bit, strict=False, jit_options={"forceinline": True})
+def _highest_bit(bits: np.uint64) -> Callable[..., np.uint64]:
+    return lambda bits: np.uint64(63) - np.uint64(cuda.clz(bits))
 
 
 def compile_cubin(

@@ -16,6 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic, lower_builtin, overload, register_jitable
 
 from cidet.transforms.kernels import primitives
@@ -167,6 +168,21 @@ def _to_float64(value: Lanes) -> _Lowering:
 @_lowers(primitives.floor)
 def _floor(value: Lanes) -> _Lowering:
     return value, lambda e: e.call("llvm.floor.{}", value.dtype, e.values[0].type, e.values[0])
+
+
+@_lowers(primitives.sqrt)
+def _sqrt(value: Lanes) -> _Lowering:
+    return value, lambda e: e.call("llvm.sqrt.{}", value.dtype, e.values[0].type, e.values[0])
+
+
+@overload(primitives.lowest_bit, target="cpu", strict=False, jit_options={"forceinline": True})
+def _lowest_bit(bits: types.Integer) -> Callable[..., Any]:
+    return lambda bits: trailing_zeros(bits)
+
+
+@overload(primitives.highest_bit, target="cpu", strict=False, jit_options={"forceinline": True})
+def _highest_bit(bits: types.Integer) -> Callable[..., Any]:
+    return lambda bits: np.uint64(63) - leading_zeros(bits)
 
 
 @_lowers(primitives.log2)

@@ -60,6 +60,19 @@ def exp2(value: Real) -> Real:
     return math.exp2(value)
 
 
+def sqrt(value: Real) -> Real:
+    return math.sqrt(value)
+
+
+def lowest_bit(bits: np.uint64) -> np.uint64:
+    """The number of the lowest bit that is set. This and the next take no lanes."""
+    return np.uint64((int(bits) & -int(bits)).bit_length() - 1)
+
+
+def highest_bit(bits: np.uint64) -> np.uint64:
+    return np.uint64(int(bits).bit_length() - 1)
+
+
 def look_up(table: Array, position: Real) -> Real:
     """`table[position]`, where each lane has a whole number of its own."""
     return table[int(position)]
