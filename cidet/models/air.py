@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from cidet.models.detector import GradientDetector
 from cidet.models.parts.cpu.batch_norm import BatchNorm
-from cidet.models.parts.cpu.winograd import WinogradConv
+from cidet.models.parts.cpu.convolution import Convolution
 from cidet.models.parts.crops import (
     LONGEST_CROP_S,
     StageChannels,
@@ -77,11 +77,7 @@ def conv_layer(
     stride: tuple[int, int] = (1, 1),
     padding: tuple[int, int] = (1, 1),
 ) -> nn.Conv2d:
-    conv: nn.Conv2d
-    if (in_channels, kernel, stride, padding) == (out_channels, (3, 3), (1, 1), (1, 1)):
-        conv = WinogradConv(in_channels)
-    else:
-        conv = nn.Conv2d(in_channels, out_channels, kernel, stride, padding, bias=False)
+    conv = Convolution(in_channels, out_channels, kernel, stride, padding, bias=False)
     nn.init.kaiming_normal_(conv.weight, mode="fan_out")
     return conv
 

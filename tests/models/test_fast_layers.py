@@ -34,10 +34,26 @@ def test_selu(dtype, layout):
     )
 
 
+def test_selu_is_accurate_near_zero_and_keeps_what_is_not_finite():
+    features = -torch.logspace(-30, 2, 2**16).view(1, 16, 1, -1)
+    features[0, 0, 0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    expected = F.selu(features.double()).float()
+    torch.testing.assert_close(selu_(features), expected, rtol=2e-6, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("channels", [4, 32])
+def test_max_of_triples_hides_no_nan(channels):
+    features = torch.randn(1, channels, 3, 900)
+    features[torch.rand_like(features) < 0.1] = torch.nan
+    expected = F.max_pool2d(features, (1, 3))
+    torch.testing.assert_close(max_of_triples(features), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("channels", "rows"), [(4, 5), (32, 350)])
 @pytest.mark.parametrize("columns", [3, 30, 31, 32])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_max_of_triples_also_breaks_ties_like_max_pool(dtype, columns):
-    features = torch.randint(-2, 2, (2, 4, 5, columns)).to(dtype)
+def test_max_of_triples_also_breaks_ties_like_max_pool(dtype, columns, channels, rows):
+    features = torch.randint(-2, 2, (2, channels, rows, columns)).to(dtype)
     expected = output_and_gradients(lambda x: F.max_pool2d(x, (1, 3)), features)
     assert all(map(torch.equal, output_and_gradients(max_of_triples, features), expected))
     assert torch.equal(max_of_triples(features), expected[0])
@@ -71,7 +87,8 @@ def test_batch_norm_variance_is_accurate_over_millions_of_positions(dtype):
 @pytest.mark.parametrize("training", [False, True], ids=["eval", "train"])
 @pytest.mark.parametrize("channels", [(1, 4), (4, 4), (4, 6)])
 @pytest.mark.parametrize("columns", [7, 400, 1023, 1024, 1025, 1026, 2050])  # around tile edges
-def test_encoder_block(columns, channels, training):
+def test_encoder_block(columns, channels, training, monkeypatch):
+    monkeypatch.setattr("cidet.models.parts.aasist._TILE_COLUMNS", 1023)
     block = EncoderBlock(*channels).double().train(training)
     for tensor in (*block.norm.parameters(), block.norm.running_mean, block.norm.running_var):
         nn.init.uniform_(tensor, 0.5, 1.5)
@@ -87,3 +104,17 @@ def test_encoder_block(columns, channels, training):
         output_and_gradients(plain_forward, features, plain.parameters()),
     )
     torch.testing.assert_close(block.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("training", [False, True], ids=["eval", "train"])
+@pytest.mark.parametrize("channels", [(1, 32), (32, 64)])
+def test_a_wide_encoder_block_in_float32_equals_it_in_float64(channels, training, monkeypatch):
+    monkeypatch.setattr("cidet.models.parts.aasist._TILE_COLUMNS", 450)
+    monkeypatch.setattr("cidet.models.parts.cpu.convolution.HAS_ONLY_AVX2", True)
+    block = EncoderBlock(*channels).train(training)
+    exact, features = deepcopy(block).double(), torch.randn(2, channels[0], 5, 500)
+    actual = output_and_gradients(block, features, block.parameters())
+    expected = output_and_gradients(exact, features.double(), exact.parameters())
+    for ours, theirs in zip(actual, expected, strict=True):
+        # Rounding may pick another winner of a triple, and one bias has no gradient in training.
+        assert (ours - theirs).norm() < 1e-2 * theirs.norm().clamp(min=1)

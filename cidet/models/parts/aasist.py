@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cidet.models.parts.cpu.batch_norm import BatchNorm, can_fold, fold
+from cidet.models.parts.cpu.convolution import HAS_ONLY_AVX2, Convolution
 from cidet.models.parts.cpu.fast_ops import max_of_triples, selu_
 from cidet.models.parts.pieces import map_clips, recomputed
 from cidet.transforms.pieces import overlapping
 
 POOL_WIDTH = 3
-_TILE_COLUMNS = 1023  # a multiple of the pool width
+# A multiple of the pool width. The faster the convolutions, the more the cache matters.
+_TILE_COLUMNS = 2700 if HAS_ONLY_AVX2 else 1023
 
 
 NODE_DROPOUT = 0.2
@@ -31,13 +33,13 @@ class EncoderBlock(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(in_channels, out_channels, (2, 3), padding=(1, 1))
+        self.conv1 = Convolution(in_channels, out_channels, (2, 3), padding=(1, 1))
         self.norm = BatchNorm(out_channels)
-        self.conv2 = nn.Conv2d(out_channels, out_channels, (2, 3), padding=(0, 1))
+        self.conv2 = Convolution(out_channels, out_channels, (2, 3), padding=(0, 1))
         self.skip = (
             nn.Identity()
             if in_channels == out_channels
-            else nn.Conv2d(in_channels, out_channels, (1, 3), padding=(0, 1))
+            else Convolution(in_channels, out_channels, (1, 3), padding=(0, 1))
         )
         self.to(memory_format=torch.channels_last)
 
@@ -64,7 +66,7 @@ class EncoderBlock(nn.Module):
 
     def _folded(self, weight: Tensor, bias: Tensor, features: Tensor) -> Tensor:
         def residual(features: Tensor) -> Tensor:
-            return self._residual(F.conv2d(features, weight, bias, padding=self.conv1.padding))
+            return self._residual(self.conv1.with_weights(features, weight, bias))
 
         if self.conv1.in_channels == 1:  # the network's largest activation, and its cheapest
             return self._merge(recomputed(residual, features), features)

@@ -1,6 +1,5 @@
 """SELU and max-pooling for large (batch, channels, rows, time) feature maps."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,25 +8,34 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from cidet.models.parts.pieces import CACHED_ELEMENTS
-from cidet.transforms.precision import at_least_float32
+from cidet.transforms.kernels import LANES, Array, Lane, compiled, full_like, launch, where
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
+_FEWEST_ELEMENTS = 2**16  # that repay launching a kernel
 
 
 def selu_(features: Tensor) -> Tensor:
     """SELU. It may overwrite its input."""
-    if features.device.type != "cpu":
-        return F.selu(features, inplace=True)
-    return _SeluByExp2.apply(features.contiguous(memory_format=torch.channels_last))
+    if _suits_kernels(features, features.numel()) and features.dtype != torch.float64:
+        return _Selu.apply(features.contiguous(memory_format=torch.channels_last))
+    return F.selu(features, inplace=True)
 
 
 def max_of_triples(features: Tensor) -> Tensor:
     """`max_pool2d(features, (1, 3))`."""
-    if torch.is_grad_enabled() and features.requires_grad:
+    has_gradient = torch.is_grad_enabled() and features.requires_grad
+    if _suits_kernels(features, features.shape[1]) and features.dtype == torch.float32:
+        return _MaxOfTriplesByKernel.apply(features, has_gradient)
+    if has_gradient:
         return _MaxOfTriples.apply(features)
     first, second, third = _triples(features)
     return first.maximum(second).maximum(third)
+
+
+def _suits_kernels(features: Tensor, width: int) -> bool:
+    is_large = features.numel() >= _FEWEST_ELEMENTS
+    return features.device.type == "cpu" and is_large and width % LANES == 0
 
 
 def _triples(features: Tensor) -> list[Tensor]:
@@ -40,15 +48,16 @@ def _exceeds(left: Tensor, right: Tensor) -> Tensor:
     return torch.gt(left, right, out=torch.empty_like(left)).to(torch.int8)
 
 
-class _SeluByExp2(torch.autograd.Function):
+class _Selu(torch.autograd.Function):
     """PyTorch's CPU kernel calls expm1, which can cost more than the convolutions around it."""
 
     @staticmethod
     def forward(ctx: Any, features: Tensor) -> Tensor:
-        for piece in features.movedim(1, -1).view(-1).split(CACHED_ELEMENTS):
-            values = at_least_float32(piece)  # exp(x) - 1 cancels badly in bfloat16
-            negative_part = values.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1)
-            piece.copy_(values.relu_().add_(negative_part, alpha=_SELU_ALPHA).mul_(_SELU_SCALE))
+        flat = features.movedim(1, -1).view(-1)
+        for piece in [flat] if flat.dtype == torch.float32 else flat.split(CACHED_ELEMENTS):
+            values, shares = piece.float(), torch.get_num_threads()
+            launch(_selu_kernel, (shares, 1, LANES), values, shares)
+            piece.copy_(values)
         ctx.mark_dirty(features)
         ctx.save_for_backward(features)
         return features
@@ -89,3 +98,77 @@ class _MaxOfTriples(torch.autograd.Function):
         torch.mul(remainder, second_leads, out=second)
         torch.sub(remainder, second, out=first)
         return spread
+
+
+class _MaxOfTriplesByKernel(torch.autograd.Function):
+    """One pass each way, where `_MaxOfTriples` makes six."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, has_gradient: bool) -> Tensor:
+        clips, channels, rows, columns = ctx.input_shape = features.shape
+        pooled = empty_map(clips, channels, rows, columns // 3)
+        winners = torch.empty_like(pooled) if has_gradient else pooled
+        _launch_on_rows(_pool_kernel, features, winners, pooled)
+        ctx.save_for_backward(winners)
+        return pooled
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        spread = empty_map(*ctx.input_shape)
+        spread[..., 3 * gradient.shape[-1] :] = 0
+        _launch_on_rows(_spread_kernel, gradient, *ctx.saved_tensors, spread)
+        return spread, None
+
+
+def empty_map(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
+
+
+def _launch_on_rows(kernel: Any, *maps: Tensor) -> None:
+    """The kernel gets each map as (all clips' rows, time, channels)."""
+    rows = [each.movedim(1, -1).contiguous().flatten(0, 1) for each in maps]
+    launch(kernel, (len(rows[0]), 1, LANES), *rows)
+
+
+@compiled
+def _selu_kernel(share: int, _: int, lane: Lane, values: Array, shares: int) -> None:
+    groups = len(values) // LANES
+    for group in range(groups * share // shares, groups * (share + 1) // shares):
+        at = (lane + group * LANES,)
+        value = values[at]
+        # The series of expm1 at a sixteenth, and then expm1(2x) = expm1(x) * (expm1(x) + 2).
+        x = where(value < -16, -1, value * (1 / 16))
+        curve = x + x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720)))))
+        for _doubling in range(4):
+            curve = curve * (curve + 2)
+        values[at] = where(value > 0, _SELU_SCALE * value, _SELU_SCALE * _SELU_ALPHA * curve)
+
+
+@compiled
+def _pool_kernel(
+    row: int, _: int, lane: Lane, features: Array, winners: Array, pooled: Array
+) -> None:
+    """`winners` may be `pooled` itself, if they are not wanted."""
+    for column in range(pooled.shape[1]):
+        for start in range(0, pooled.shape[2], LANES):
+            channel = lane + start
+            first = features[row, 3 * column, channel]
+            second = features[row, 3 * column + 1, channel]
+            third = features[row, 3 * column + 2, channel]
+            leader, total = max(first, second), first + second + third
+            place = where(second > first, 1, full_like(first, 0))
+            winners[row, column, channel] = where(third > leader, 2, place)
+            pooled[row, column, channel] = where(total == total, max(leader, third), total)  # NaN
+
+
+@compiled
+def _spread_kernel(
+    row: int, _: int, lane: Lane, gradient: Array, winners: Array, spread: Array
+) -> None:
+    for column in range(gradient.shape[1]):
+        for start in range(0, gradient.shape[2], LANES):
+            channel = lane + start
+            value, winner = gradient[row, column, channel], winners[row, column, channel]
+            for place in range(3):
+                spread[row, 3 * column + place, channel] = where(winner == place, value, 0)

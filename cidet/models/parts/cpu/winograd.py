@@ -1,115 +1,126 @@
-"""Winograd's F(3 x 3, 3 x 3) on a CPU: 25 products for a tile of 3 x 3 outputs, in place of 81.
+"""Winograd's convolution on a CPU, for kernels of 3 x 3 and of 2 x 3.
 
-Images are (clips, rows, columns, channels). A tile's transform is 5 x 5 points, and transforms are
-stored as (points, channel blocks, tiles, BLOCK). Each point then needs one matrix product over
-channels. Those products are written here so that a chunk of tiles stays in one core's cache from
-its input to its output.
+A tile of 3 x 3 or 4 x 3 outputs takes 25 products, in place of 81 or 72. Its transform is 5 x 5
+points, and each point needs one matrix product over channels. Those products are written here so
+that a chunk of tiles stays in one core's cache from its input to its output.
+
+Images are (clips, rows, columns, channels). A chunk's transforms are (channel blocks, points,
+tiles, BLOCK), flattened: the products need strides that the compiler knows.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from cidet.models.parts.cpu.fast_ops import empty_map
 from cidet.transforms.kernels import LANES, Array, Lane, Real, compiled, full_like, launch
 
 SIDE = 5
 POINTS = SIDE * SIDE
-BLOCK = 64  # channels
-# A product keeps HEIGHT x _WIDTH vectors of sums, which must fit in the registers.
-HEIGHT = 4
-_WIDTH = 4 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1
-_CHUNK_TILES = 96  # a multiple of HEIGHT
-
-Transform = Callable[..., tuple[Real, ...]]
-
-
-class WinogradConv(nn.Conv2d):
-    """`nn.Conv2d` from `channels` to `channels`, with padding 1 and no bias.
-
-    Direct convolution already runs at a CPU's peak rate in float32, so only less arithmetic helps.
-    GPUs and bfloat16 keep PyTorch's own.
-    """
-
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels, channels, 3, padding=1, bias=False)
-
-    def forward(self, features: Tensor) -> Tensor:
-        image = features.movedim(1, -1)
-        if (
-            features.device.type != "cpu"
-            or features.dtype != torch.float32
-            or torch.is_autocast_enabled("cpu")
-            or self.in_channels % BLOCK
-            or _tile_count(image) < self.in_channels / 2  # would not repay transforming the filters
-        ):
-            return super().forward(features)
-        return _Convolve.apply(features, self.weight)
+BLOCK = 2 * LANES  # channels
+# A product keeps _HEIGHT x _WIDTH vectors of sums, which must fit in the registers.
+_HEIGHT, _WIDTH = (8, 2) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (4, 1)
+_CHUNK_TILES = 96  # a multiple of _HEIGHT
+_POINT_STEP = (_CHUNK_TILES + 1) * BLOCK  # the spare tile keeps points out of one cache set
+_ROW_STEP = SIDE * _POINT_STEP
+_BLOCK_STEP = POINTS * _POINT_STEP
 
 
-class _Convolve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(features if weight.requires_grad else None, weight)
-        return _convolve(features, weight.permute(1, 2, 3, 0))
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        features, weight = ctx.saved_tensors
-        of_features, of_weight = ctx.needs_input_grad
-        return (
-            _convolve(gradient, weight.movedim(1, -1).flip(1, 2)) if of_features else None,
-            _weight_gradient(features, gradient) if of_weight else None,
-        )
-
-
-def _convolve(features: Tensor, weight: Tensor) -> Tensor:
-    """The weight is (inputs, 3, 3, outputs)."""
-    image, channels = _as_image(features), len(weight)
-    filters = image.new_empty(POINTS, channels // BLOCK, channels, BLOCK)
-    _run(_filters_kernel, [weight.contiguous()], _bounds(channels), filters)
-    result = torch.empty_like(features, memory_format=torch.channels_last)
-    bounds = _bounds(_tile_count(image))
-    _run(_convolve_kernel, [image, filters], bounds, _buffers(image, bounds), _as_image(result))
+def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, row_padding: int) -> Tensor:
+    """`F.conv2d(features, weight, bias, padding=(row_padding, 1))` in float32."""
+    result = _Unfilled.apply(features, weight, bias, row_padding)
+    with torch.no_grad():
+        _fill(result, features, _filter_points(weight), bias, weight.shape[2], row_padding)
     return result
 
 
-def _weight_gradient(features: Tensor, gradient: Tensor) -> Tensor:
+class _Unfilled(torch.autograd.Function):
+    """A result that has its gradients before its values, so that `recomputed` can stop here."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, row_padding: int
+    ) -> Tensor:
+        ctx.save_for_backward(features if ctx.needs_input_grad[1] else None, weight)
+        ctx.input_shape, ctx.row_padding = features.shape, row_padding
+        clips, _, rows, columns = features.shape
+        return empty_map(clips, len(weight), rows + 2 * row_padding + 1 - weight.shape[2], columns)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        features, weight = ctx.saved_tensors
+        _, inputs, kernel_rows, _ = weight.shape
+        of_features, of_weight = empty_map(*ctx.input_shape), None
+        filters, padding = _filter_points(weight, True), kernel_rows - 1 - ctx.row_padding
+        totals = _fill(of_features, gradient, filters, None, kernel_rows, padding, features)
+        if features is not None:
+            taps = (_point_matrices(kernel_rows)[1].flip(0) @ totals).sum(0)
+            blocks = taps.view(kernel_rows, 3, -1, inputs, BLOCK).permute(2, 4, 0, 1, 3)
+            of_weight = blocks.flatten(0, 1).movedim(-1, 1)
+        of_bias = gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+        return of_features, of_weight, of_bias, None
+
+
+def _fill(
+    result: Tensor,
+    features: Tensor,
+    filters: Tensor,
+    bias: Tensor | None,
+    kernel_rows: int,
+    row_padding: int,
+    forward_input: Tensor | None = None,
+) -> Tensor:
+    """Given `forward_input`, it also returns (workers, points, weights) of the weight's gradient.
+
+    That gradient is the same algorithm with each tile of `forward_input` as the filter, so it
+    shares the transform of `features`.
+    """
+    clips, outputs, rows, columns = result.shape
+    inputs, tile_rows = features.shape[1], SIDE + 1 - kernel_rows
+    tiles = clips * -(-rows // tile_rows) * -(-columns // 3)
+    workers = min(torch.get_num_threads(), -(-tiles // _CHUNK_TILES))
     image = _as_image(features)
-    bounds, channels = _bounds(_tile_count(image)), image.shape[-1]
-    totals = image.new_empty(len(bounds) - 1, POINTS, channels // BLOCK, channels, BLOCK)
-    shares = image.new_empty(len(totals), channels, 3, 3, channels)
-    images = [image, _as_image(gradient)]
-    _run(_weight_gradient_kernel, images, bounds, _buffers(image, bounds), totals, shares)
-    return shares.sum(0).permute(3, 0, 1, 2)
+    buffers = image.new_empty(workers, 2, max(inputs, outputs) // BLOCK * _BLOCK_STEP)
+    partner = image[:0] if forward_input is None else _as_image(forward_input)
+    totals = image.new_empty(workers, POINTS * inputs * outputs if len(partner) else 0)
+    bias = image.new_zeros(outputs) if bias is None else bias.contiguous()
+    tensors = image, filters, bias, partner, buffers, result.movedim(1, -1), totals
+    grid, sums = (workers, 1, LANES), _HEIGHT * _WIDTH
+    launch(_kernel, grid, *tensors, tiles, tile_rows, row_padding, scratch=sums)
+    return totals.unflatten(1, (POINTS, totals.shape[1] // POINTS))
 
 
 def _as_image(features: Tensor) -> Tensor:
     return features.movedim(1, -1).contiguous()
 
 
-def _tile_count(image: Tensor) -> int:
-    clips, rows, columns, _ = image.shape
-    return clips * -(-rows // 3) * -(-columns // 3)
+def _filter_points(weight: Tensor, is_backward: bool = False) -> Tensor:
+    """(points, blocks of outputs, inputs, BLOCK), flattened. Backward transposes and mirrors."""
+    to_points = _point_matrices(weight.shape[2])[0]
+    if is_backward:
+        weight, to_points = weight.transpose(0, 1), to_points.flip(1)
+    taps = weight.unflatten(0, (-1, BLOCK)).permute(3, 4, 0, 2, 1)
+    return (to_points @ taps.reshape(to_points.shape[1], -1)).view(-1)
 
 
-def _bounds(tiles: int) -> Tensor:
-    """Where each worker's share of the tiles starts and stops."""
-    workers = min(torch.get_num_threads(), -(-tiles // _CHUNK_TILES))
-    return torch.arange(workers + 1) * tiles // workers
+@cache
+def _point_matrices(kernel_rows: int) -> tuple[Tensor, Tensor]:
+    """`_of_taps` as a matrix (points, taps), and `_outputs` as one (taps, points)."""
+    units = torch.eye(SIDE, dtype=torch.float32)
 
+    def along_both(along_axis: Callable[[int], Tensor]) -> Tensor:
+        return torch.kron(along_axis(kernel_rows), along_axis(3))
 
-def _buffers(image: Tensor, bounds: Tensor) -> Tensor:
-    """Two chunks of transforms a worker. The spare tile keeps points out of one cache set."""
-    blocks = image.shape[-1] // BLOCK
-    return image.new_empty(len(bounds) - 1, 2, POINTS, blocks, _CHUNK_TILES + 1, BLOCK)
-
-
-def _run(kernel: Any, inputs: list[Tensor], bounds: Tensor, *outputs: Tensor) -> None:
-    launch(kernel, (len(bounds) - 1, 1, LANES), *inputs, bounds, *outputs, scratch=POINTS)
+    return (
+        along_both(lambda n: torch.stack(_of_taps(*units[:4], units[n - 1]))[:, :n].contiguous()),
+        along_both(lambda n: torch.stack(_outputs(units.unbind(), n)[:n])),
+    )
 
 
 # The three transforms along one axis, for the interpolation points 0, 1, -1, 2 and infinity.
@@ -120,20 +131,25 @@ def _of_patch(a: Real, b: Real, c: Real, d: Real, e: Real) -> tuple[Real, ...]:
 
 
 @compiled
-def _of_taps(a: Real, b: Real, c: Real, _d: Real, _e: Real) -> tuple[Real, ...]:
-    return 0.5 * a, -0.5 * (a + b + c), (1 / 6) * (b - a - c), (1 / 6) * (a + 2 * b + 4 * c), c
+def _of_taps(a: Real, b: Real, c: Real, d: Real, last: Real) -> tuple[Real, ...]:
+    """Of up to four taps, and the last of them again."""
+    even, odd = a + c, b + d
+    at_two = a + 2 * b + 4 * c + 8 * d
+    return 0.5 * a, -0.5 * (even + odd), (1 / 6) * (odd - even), (1 / 6) * at_two, last
 
 
 @compiled
-def _outputs(a: Real, b: Real, c: Real, d: Real, e: Real) -> tuple[Real, ...]:
-    return a + b + c + d, b - c + 2 * d, b + c + 4 * d + e
-
-
-@compiled
-def _corner(image: Array, tile: int) -> tuple[int, int, int]:
-    rows, columns = (image.shape[1] + 2) // 3, (image.shape[2] + 2) // 3
-    clip, within = divmod(tile, rows * columns)
-    return clip, 3 * (within % rows), 3 * (within // rows)
+def _outputs(line: tuple[Real, ...], count: int) -> tuple[Real, ...]:
+    """The first `count` hold."""
+    a, b, c, d, e = line
+    even, odd = b + c, b - c
+    second, third = odd + 2 * d, even + 4 * d
+    return (
+        a + even + d,
+        second + e if count == 2 else second,
+        third + e if count == 3 else third,
+        odd + 8 * d + e,
+    )
 
 
 @compiled
@@ -144,143 +160,203 @@ def _padded(image: Array, clip: int, row: int, column: int, channel: Lane) -> Re
 
 
 @compiled
-def _transform(
-    along_axis: Transform,
-    margin: int,
-    lane: Lane,
-    scratch: Array,
+def _corner(result: Array, tile_rows: int, tile: int) -> tuple[int, int, int]:
+    line, column = divmod(tile, (result.shape[2] + 2) // 3)
+    clip, row = divmod(line, (result.shape[1] + tile_rows - 1) // tile_rows)
+    return clip, tile_rows * row, 3 * column
+
+
+@compiled
+def _place(channel: int, tile: int) -> int:
+    """Of a chunk's first point."""
+    return channel // BLOCK * _BLOCK_STEP + tile * BLOCK + channel % BLOCK
+
+
+@compiled
+def _line(points: Array, at: Lane, step: int) -> tuple[Real, ...]:
+    return (
+        points[(at,)],
+        points[(at + step,)],
+        points[(at + 2 * step,)],
+        points[(at + 3 * step,)],
+        points[(at + 4 * step,)],
+    )
+
+
+@compiled
+def _set_line(points: Array, at: Lane, step: int, values: tuple[Real, ...]) -> None:
+    for n in range(len(values)):
+        points[(at + n * step,)] = values[n]
+
+
+# Each transform goes down the columns and then along the rows, in place. The launch's scratch is
+# left to the products, since one index that varied would keep all of it out of the registers.
+@compiled
+def _transform_patch(
+    image: Array, clip: int, top: int, left: int, channel: Lane, points: Array, at: Lane
+) -> None:
+    for n in range(SIDE):
+        values = _of_patch(
+            _padded(image, clip, top, left + n, channel),
+            _padded(image, clip, top + 1, left + n, channel),
+            _padded(image, clip, top + 2, left + n, channel),
+            _padded(image, clip, top + 3, left + n, channel),
+            _padded(image, clip, top + 4, left + n, channel),
+        )
+        _set_line(points, at + n * _POINT_STEP, _ROW_STEP, values)
+    for n in range(SIDE):
+        row = at + n * _ROW_STEP
+        _set_line(points, row, _POINT_STEP, _of_patch(*_line(points, row, _POINT_STEP)))
+
+
+@compiled
+def _transform_tile(
+    image: Array, clip: int, top: int, left: int, rows: int, channel: Lane, points: Array, at: Lane
+) -> None:
+    zero = full_like(points[(at,)], 0)
+    for n in range(3):
+        last = _padded(image, clip, top + rows - 1, left + n, channel)
+        values = _of_taps(
+            _padded(image, clip, top, left + n, channel),
+            _padded(image, clip, top + 1, left + n, channel),
+            _padded(image, clip, top + 2, left + n, channel),
+            last if rows == 4 else zero,
+            last,
+        )
+        _set_line(points, at + n * _POINT_STEP, _ROW_STEP, values)
+    for n in range(SIDE):
+        row = at + n * _ROW_STEP
+        a, b, c, _, _ = _line(points, row, _POINT_STEP)
+        _set_line(points, row, _POINT_STEP, _of_taps(a, b, c, zero, c))
+
+
+@compiled
+def _restore_tile(
     image: Array,
-    first: int,
-    count: int,
+    clip: int,
+    top: int,
+    left: int,
+    rows: int,
+    channel: Lane,
     points: Array,
+    at: Lane,
+    bias: Real,
 ) -> None:
-    for tile in range(count):
-        clip, top, left = _corner(image, first + tile)
-        top, left = top - margin, left - margin
-        for start in range(0, image.shape[3], LANES):
-            channel = lane + start
-            for column in range(SIDE):
-                values = along_axis(
-                    _padded(image, clip, top, left + column, channel),
-                    _padded(image, clip, top + 1, left + column, channel),
-                    _padded(image, clip, top + 2, left + column, channel),
-                    _padded(image, clip, top + 3, left + column, channel),
-                    _padded(image, clip, top + 4, left + column, channel),
-                )
-                for row in range(SIDE):
-                    scratch[SIDE * row + column] = values[row]
-            for at in range(0, POINTS, SIDE):
-                values = along_axis(
-                    scratch[at], scratch[at + 1], scratch[at + 2], scratch[at + 3], scratch[at + 4]
-                )
-                for column in range(SIDE):
-                    points[at + column, start // BLOCK, tile, lane + start % BLOCK] = values[column]
+    for n in range(SIDE):
+        column = at + n * _POINT_STEP
+        _set_line(points, column, _ROW_STEP, _outputs(_line(points, column, _ROW_STEP), rows))
+    for row in range(min(rows, image.shape[1] - top)):
+        values = _outputs(_line(points, at + row * _ROW_STEP, _POINT_STEP), 3)
+        for n in range(3):
+            if left + n < image.shape[2]:
+                image[clip, top + row, left + n, channel] = values[n] + bias
 
 
 @compiled
-def _restore(
-    lane: Lane, scratch: Array, points: Array, first: int, count: int, image: Array
-) -> None:
-    for tile in range(count):
-        clip, top, left = _corner(image, first + tile)
-        for start in range(0, image.shape[3], LANES):
-            block, channel = start // BLOCK, lane + start % BLOCK
-            for column in range(SIDE):
-                values = _outputs(
-                    points[column, block, tile, channel],
-                    points[SIDE + column, block, tile, channel],
-                    points[2 * SIDE + column, block, tile, channel],
-                    points[3 * SIDE + column, block, tile, channel],
-                    points[4 * SIDE + column, block, tile, channel],
-                )
-                for row in range(3):
-                    scratch[SIDE * row + column] = values[row]
-            for row in range(3):
-                at = SIDE * row
-                values = _outputs(
-                    scratch[at], scratch[at + 1], scratch[at + 2], scratch[at + 3], scratch[at + 4]
-                )
-                for column in range(3):
-                    if top + row < image.shape[1] and left + column < image.shape[2]:
-                        image[clip, top + row, left + column, lane + start] = values[column]
+def _clear(sums: Array) -> None:
+    for n in range(_HEIGHT * _WIDTH):
+        sums[n] = full_like(sums[0], 0)
 
 
 @compiled
-def _add_product(
-    lane: Lane, sums: Array, left: Array, right: Array, result: Array, onto_zero: bool
-) -> None:
-    """`result += left @ right`, for the rows of `left` rounded down to a multiple of HEIGHT."""
-    for start in range(0, BLOCK, _WIDTH * LANES):
-        for top in range(0, len(left) - HEIGHT + 1, HEIGHT):
-            for at in range(HEIGHT * _WIDTH):
-                sums[at] = full_like(right[0, lane], 0)
-            for inner in range(left.shape[1]):
-                for at in range(HEIGHT * _WIDTH):
-                    column = lane + (start + at % _WIDTH * LANES)
-                    sums[at] += left[top + at // _WIDTH, inner] * right[inner, column]
-            for at in range(HEIGHT * _WIDTH):
-                row, column = top + at // _WIDTH, lane + (start + at % _WIDTH * LANES)
-                result[row, column] = sums[at] if onto_zero else result[row, column] + sums[at]
+def _add_outer(sums: Array, left: Array, at: int, step: int, right: Array, place: Lane) -> None:
+    for n in range(_HEIGHT * _WIDTH):
+        factor = left[np.uintp(at + n // _WIDTH * step)]  # unsigned, to spare a test
+        sums[n] += factor * right[(place + n % _WIDTH * LANES,)]
 
 
 @compiled
-def _filters_kernel(
-    worker: int, _: int, lane: Lane, scratch: Array, weight: Array, bounds: Array, points: Array
-) -> None:
-    """(inputs, 3, 3, outputs) is an image with one tile for each input channel."""
-    first, stop = bounds[worker], bounds[worker + 1]
-    _transform(_of_taps, 0, lane, scratch, weight, first, stop - first, points[:, :, first:])
+def _store(sums: Array, result: Array, place: Lane, adds: bool) -> None:
+    for n in range(_HEIGHT * _WIDTH):
+        index = (place + (n // _WIDTH * BLOCK + n % _WIDTH * LANES),)
+        result[index] = result[index] + sums[n] if adds else sums[n]
 
 
 @compiled
-def _convolve_kernel(
+def _mix_channels(
+    lane: Lane,
+    sums: Array,
+    patches: Array,
+    filters: Array,
+    products: Array,
+    count: int,
+    inputs: int,
+    outputs: int,
+) -> None:
+    for point in range(POINTS):
+        for output in range(0, outputs, _WIDTH * LANES):
+            panel = lane + ((point * outputs + output - output % BLOCK) * inputs + output % BLOCK)
+            for tile in range(0, count, _HEIGHT):
+                _clear(sums)
+                for block in range(0, inputs, BLOCK):
+                    at = point * _POINT_STEP + _place(block, tile)
+                    for n in range(BLOCK):
+                        row = panel + (block + n) * BLOCK
+                        _add_outer(sums, patches, at + n, BLOCK, filters, row)
+                place = lane + (point * _POINT_STEP + _place(output, tile))
+                _store(sums, products, place, False)
+
+
+@compiled
+def _sum_over_tiles(
+    lane: Lane,
+    sums: Array,
+    patches: Array,
+    taps: Array,
+    totals: Array,
+    count: int,
+    inputs: int,
+    outputs: int,
+    adds: bool,
+) -> None:
+    for point in range(POINTS):
+        for start in range(0, inputs, _WIDTH * LANES):
+            panel = lane + (point * _POINT_STEP + _place(start, 0))
+            total = lane + ((point * inputs + start - start % BLOCK) * outputs + start % BLOCK)
+            for output in range(0, outputs, _HEIGHT):
+                _clear(sums)
+                at = point * _POINT_STEP + _place(output, 0)
+                for step in range(0, count * BLOCK, BLOCK):
+                    _add_outer(sums, taps, at + step, 1, patches, panel + step)
+                _store(sums, totals, total + output * BLOCK, adds)
+
+
+@compiled
+def _kernel(
     worker: int,
     _: int,
     lane: Lane,
     scratch: Array,
     image: Array,
     filters: Array,
-    bounds: Array,
+    bias: Array,
+    partner: Array,
     buffers: Array,
     result: Array,
-) -> None:
-    inputs, outputs, chunk = buffers[worker, 0], buffers[worker, 1], buffers.shape[4] - 1
-    for first in range(bounds[worker], bounds[worker + 1], chunk):
-        count = min(chunk, bounds[worker + 1] - first)
-        _transform(_of_patch, 1, lane, scratch, image, first, count, inputs)
-        for point in range(POINTS):
-            for out in range(inputs.shape[1]):
-                for block in range(inputs.shape[1]):
-                    left = inputs[point, block][: count + HEIGHT - 1]
-                    right = filters[point, out][BLOCK * block :]
-                    _add_product(lane, scratch, left, right, outputs[point, out], block == 0)
-        _restore(lane, scratch, outputs, first, count, result)
-
-
-@compiled
-def _weight_gradient_kernel(
-    worker: int,
-    _: int,
-    lane: Lane,
-    scratch: Array,
-    image: Array,
-    gradient: Array,
-    bounds: Array,
-    buffers: Array,
     totals: Array,
-    results: Array,
+    tiles: int,
+    tile_rows: int,
+    row_padding: int,
 ) -> None:
-    """The same algorithm, with each tile of the output's gradient as the filter."""
-    inputs, taps, chunk = buffers[worker, 0], buffers[worker, 1], buffers.shape[4] - 1
-    for first in range(bounds[worker], bounds[worker + 1], chunk):
-        count = min(chunk, bounds[worker + 1] - first)
-        _transform(_of_patch, 1, lane, scratch, image, first, count, inputs)
-        _transform(_of_taps, 0, lane, scratch, gradient, first, count, taps)
-        for point in range(POINTS):
-            for out in range(inputs.shape[1]):
-                for block in range(inputs.shape[1]):
-                    left = inputs[point, block][:count].T
-                    total = totals[worker, point, out][BLOCK * block :]
-                    is_first = first == bounds[worker]
-                    _add_product(lane, scratch, left, taps[point, out], total, is_first)
-    _restore(lane, scratch, totals[worker], 0, image.shape[3], results[worker])
+    patches, others = buffers[worker, 0], buffers[worker, 1]
+    begin, end = tiles * worker // len(buffers), tiles * (worker + 1) // len(buffers)
+    inputs, outputs = image.shape[3], result.shape[3]
+    for first in range(begin, end, _CHUNK_TILES):
+        count = min(_CHUNK_TILES, end - first)
+        for tile in range(count):
+            clip, top, left = _corner(result, tile_rows, first + tile)
+            for start in range(0, inputs, LANES):
+                channel, at = lane + start, lane + _place(start, tile)
+                _transform_patch(image, clip, top - row_padding, left - 1, channel, patches, at)
+        _mix_channels(lane, scratch, patches, filters, others, count, inputs, outputs)
+        for tile in range(count):
+            clip, top, left = _corner(result, tile_rows, first + tile)
+            for start in range(0, outputs, LANES):
+                channel, at = lane + start, lane + _place(start, tile)
+                offset = bias[(channel,)]
+                _restore_tile(result, clip, top, left, tile_rows, channel, others, at, offset)
+                if len(partner):
+                    _transform_tile(partner, clip, top, left, tile_rows, channel, others, at)
+        if len(partner):
+            total, adds = totals[worker], first > begin
+            _sum_over_tiles(lane, scratch, patches, others, total, count, inputs, outputs, adds)
