@@ -24,6 +24,7 @@ def assert_equals_direct(conv, features, way, workers=1, frozen=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "get_num_threads", lambda: workers)
         patch.setattr(convolution, "HAS_ONLY_AVX2", True)
+        patch.setattr(convolution, "_PATCH_ELEMENTS", 2000)
         output = conv(features)
         upstream = torch.randn_like(output)
         actual = output, *torch.autograd.grad(output, inputs, upstream)
@@ -58,16 +59,17 @@ def test_winograd(channels, kernel_rows, row_padding, bias, size, workers, froze
 
 @given(
     inputs=st.sampled_from([1, 16]),
-    kernel=st.sampled_from([(1, 3), (2, 3), (3, 3), (9, 3)]),
+    kernel=st.sampled_from([(1, 1), (1, 3), (2, 3), (3, 3), (9, 3)]),
     stride=st.sampled_from([(1, 1), (2, 2), (3, 1)]),
     row_padding=st.integers(0, 1),
     size=st.tuples(st.integers(9, 12), st.integers(1, 20)),
     frozen=st.booleans(),
     layout=layouts,
+    weight_layout=layouts,
 )
-def test_direct(inputs, kernel, stride, row_padding, size, frozen, layout):
+def test_direct(inputs, kernel, stride, row_padding, size, frozen, layout, weight_layout):
     torch.manual_seed(sum(size))
-    conv = Convolution(inputs, 64, kernel, stride, (row_padding, 1)).to(memory_format=layout)
+    conv = Convolution(inputs, 64, kernel, stride, (row_padding, 1)).to(memory_format=weight_layout)
     features = torch.randn(2, inputs, *size).to(memory_format=layout)
     assert_equals_direct(conv, features, "_DirectConvolution", frozen=frozen)
 

@@ -14,6 +14,7 @@ from cidet.models.parts.cpu import winograd
 
 HAS_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _WIDE_CHANNELS = 64
+_PATCH_ELEMENTS = 2**21
 
 
 class Convolution(nn.Conv2d):
@@ -76,14 +77,20 @@ class _DirectConvolution(torch.autograd.Function):
 def _gradients(
     gradient: Tensor, features: Tensor, weight: Tensor, stride: Any, padding: Any, wanted: Any
 ) -> tuple[Tensor | None, Tensor | None]:
-    aten, tensors = torch.ops.aten, (gradient, features, weight)
     of_features = of_weight = None
     if wanted[0]:
-        plain, first = ((1, 1), False, (0, 0), 1), [True, False, False]
-        of_features = aten.convolution_backward(*tensors, None, stride, padding, *plain, first)[0]
+        plain, mask = ((1, 1), False, (0, 0), 1), [True, False, False]
+        backward = torch.ops.aten.convolution_backward
+        of_features = backward(gradient, features, weight, None, stride, padding, *plain, mask)[0]
     if wanted[1]:
-        kernel, second = weight.shape[2:], [False, True, False]
-        of_weight = aten._slow_conv2d_backward(*tensors, kernel, stride, padding, second)[1]
+        (top, left), (outputs, inputs, rows, columns) = padding, weight.shape
+        total = weight.new_zeros(outputs, rows * columns * inputs)
+        clips = max(1, _PATCH_ELEMENTS // (gradient[0, 0].numel() * total.shape[1]))
+        for maps, positions in zip(features.split(clips), gradient.split(clips), strict=True):
+            padded = F.pad(maps.movedim(1, -1), (0, 0, left, left, top, top))
+            patches = padded.unfold(1, rows, stride[0]).unfold(2, columns, stride[1]).movedim(3, -1)
+            total.addmm_(positions.movedim(1, -1).flatten(0, 2).T, patches.flatten(3).flatten(0, 2))
+        of_weight = total.view(outputs, rows, columns, inputs).movedim(-1, 1)
     return of_features, of_weight
 
 
