@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 import torch
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import correlate
+from scipy.signal import correlate, fftconvolve
 
 from cidet.models.vtr import tube
 from cidet.models.vtr.cache import ArrayCache
@@ -104,4 +104,8 @@ def _envelope(clip: np.ndarray) -> np.ndarray:
     power = np.diff(clip.astype(np.float64), prepend=0) ** 2
     power = np.add.reduceat(power, np.arange(0, len(clip), _STRIDE_SAMPLES))
     loudness = gaussian_filter1d(power, _FINE_STRIDES) ** 0.25
-    return loudness - gaussian_filter1d(loudness, _COARSE_STRIDES)
+    # The wide bell is applied by FFT, or it would take most of the time.
+    offsets = np.arange(-4 * _COARSE_STRIDES, 4 * _COARSE_STRIDES + 1)
+    bell = np.exp(-0.5 * (offsets / _COARSE_STRIDES) ** 2)
+    mirrored = np.pad(loudness, offsets[-1], "symmetric")
+    return loudness - fftconvolve(mirrored, bell / bell.sum(), "valid")
