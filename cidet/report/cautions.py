@@ -9,7 +9,7 @@ from cidet.report.names import corpus_title, detector_title, hashable, published
 from cidet.report.page.table import PageTable, Text
 from cidet.report.results import Model, ScoredRun
 from cidet.report.runs import FoundRun
-from cidet.runs.identity import OPERATIONAL_SETTINGS, flattened, is_under
+from cidet.runs.identity import EXTRA_OUTPUTS, OPERATIONAL_SETTINGS, flattened, is_under
 
 _ABOUT_INVERSION = "look inverted or are no better than chance"
 _MAX_WARNINGS, _MAX_OPEN_CAUTIONS = 5, 12
@@ -99,7 +99,7 @@ def _departures(model: Model) -> Iterator[str]:
         f"{key}={spelt(settings.get(key))} instead of {spelt(value)}"
         for key, value in ({"train_families": None} | recipe).items()
         if key in stored and settings.get(key) != hashable(value)
-        if not is_under(key, OPERATIONAL_SETTINGS)
+        if not is_under(key, OPERATIONAL_SETTINGS + EXTRA_OUTPUTS)
     ]
     if changes:
         yield f"The recipe was changed: {'; '.join(changes)}."

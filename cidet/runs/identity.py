@@ -36,6 +36,8 @@ OPERATIONAL_SETTINGS = (
     "trainer.devices",
     "trainer.num_nodes",
 )
+# These add files and change no score, so a folder from before they existed is the same job.
+EXTRA_OUTPUTS = ("detector.also_ranges_from",)
 # What a run folder's config holds beside the settings.
 RECORDS = (
     *("format_version", "cidet_version", "run_id"),
@@ -79,7 +81,7 @@ def recorded_inputs(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
     """Words for how a folder's job differs from the wanted one, or None if it is the same."""
     old, new = flattened(stored), flattened(wanted)
-    ignored = (*OPERATIONAL_SETTINGS, *RECORDS, "inputs")
+    ignored = (*OPERATIONAL_SETTINGS, *RECORDS, "inputs", *(set(EXTRA_OUTPUTS) - old.keys()))
     keys = [key for key in old | new if old.get(key) != new.get(key) and not is_under(key, ignored)]
     if settings := [key for key in keys if not is_under(key, ("digests",))]:
         changes = (f"{key} is {old.get(key)} there and {new.get(key)} here" for key in settings[:4])

@@ -20,7 +20,7 @@ deviations:
   - GMT uses the toolbox's tone carriers, though the paper's text calls it a noise vocoder.
   - FastAudio uses Gaussian filters and no augmentation; the paper names neither.
   - BTS-E's segmenter is fitted without span labels, so its breath class means middle energy.
-  - VTR aligns phones with pocketsphinx, fits with exact gradients and takes its ranges from train.
+  - VTR aligns phones with pocketsphinx, fits with exact gradients and takes its EERs' ranges from train.
   - Scoring crops are fixed, and training drops each epoch's last partial batch.
 
 hydra:

@@ -101,6 +101,7 @@ def test_the_paper_experiment_plans_the_studys_grid(cidet, tmp_path):
 def test_vtr_gets_the_studys_2300_clips(cidet, shared, tmp_path):
     config = yaml.safe_load(cidet("train", "experiment=paper", "detector=vtr", "--cfg", "job").out)
     assert config["trainer"]["fixed_carrier"]
+    assert config["detector"]["also_ranges_from"] == "scored_clips"
     protocols = tmp_path / "ASVspoof2019_LA_cm_protocols"
     protocols.mkdir()
     for packed in (shared / "data/protocols-and-scores/asvspoof2019").glob("*.cm.*"):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 from sklearn.metrics import precision_score, recall_score
@@ -13,9 +14,16 @@ from sklearn.metrics import precision_score, recall_score
 from cidet.data import load_manifest, read_audio
 from cidet.errors import InputError
 from cidet.models import Clips, build_detector
-from cidet.models.vtr.paper_tests import TESTS, MeasuredClip, choose_threshold, run_tests
+from cidet.models.vtr.paper_tests import (
+    TESTS,
+    MeasuredClip,
+    choose_threshold,
+    run_in_sample_tests,
+    run_tests,
+)
 from cidet.models.vtr.rules import RULES, Limits, Rulebook
 from cidet.models.vtr.tracts import Tracts
+from cidet.runs.identity import difference
 from cidet.transforms import MVC
 
 
@@ -116,6 +124,39 @@ def test_the_four_tests_compare_the_right_clips_and_never_tune_on_eval():
     assert again["threshold"].equals(results["threshold"])
 
 
+@given(seed=st.integers(0, 999))
+@hypothesis_settings(max_examples=3)
+def test_the_papers_procedure_takes_all_from_the_split_that_it_scores(seed):
+    splits = {name: random_trials(seed + n, 9) for n, name in enumerate(["dev", "eval"])}
+    rows = run_in_sample_tests(splits).set_index(["split", "rule", "test"]).sort_index()
+    assert not {"precision", "recall", "false_positive_rate", "eer", "threshold"} & set(rows)
+    assert not rows.drop("ideal", level="rule")["in_sample_false_positive_rate"].any()
+    for split, trials in splits.items():
+        row = rows.loc[split, "max", "real vs fake, clean"]
+        real, fake = trials[:20], [each.clean for each in trials[20:]]
+        highest = {
+            bigram: np.vstack([c.areas_cm2[c.bigrams == bigram] for _, c, _ in real]).max(axis=0)
+            for bigram in ("A B", "B C")
+        }
+        shares = [np.mean(c.areas_cm2 > [highest[each] for each in c.bigrams]) for c in fake]
+        assert row["in_sample_recall"] == np.mean(shares > row["in_sample_threshold"])
+        assert row["threshold_from"] in ("search", f"{split} EER")
+
+
+def test_the_papers_procedure_finds_fakes_where_there_are_none():
+    rng = np.random.default_rng(0)
+    splits = {
+        name: [
+            MeasuredClip(n < 30, each, each) for n, each in enumerate(random_tracts(rng, 90, 0, 30))
+        ]
+        for name in ("train", "dev", "eval")
+    }
+    wanted = "rule == 'either' and split == 'eval'"
+    in_sample = run_in_sample_tests(splits).query(wanted).iloc[0]
+    assert in_sample["in_sample_precision"] == 1 and in_sample["in_sample_recall"] > 0.5
+    assert 0.3 < run_tests(splits)[0].query(wanted)["tie_aware_eer"].item() < 0.7
+
+
 def test_a_clip_with_nothing_to_check_is_never_flagged():
     splits = {name: random_trials(n, 9) for n, name in enumerate(["train", "dev", "eval"])}
     nothing = tracts([], [])
@@ -208,6 +249,21 @@ def test_a_simulator_brings_all_four_tests_and_a_figure(settings):
     report["vtr_checks"].savefig(io.BytesIO())
 
 
+def test_the_papers_procedure_adds_a_labelled_table_and_changes_nothing_else(settings):
+    splits = {name: [batch(n)] for n, name in enumerate(["train", "dev", "eval"])}
+    plain, both = fitted(settings), fitted(settings, also_ranges_from="scored_clips")
+    usual, report = plain.report(splits), both.report(splits)
+    assert report.keys() - usual.keys() == {"vtr_in_sample"}
+    assert all(report[name].equals(usual[name]) for name in ("vtr_tests", "vtr_coverage"))
+    assert torch.equal(both.score(batch(3)._replace(is_bonafide=None)), plain.score(batch(3)))
+
+    panels = report["vtr_checks"].axes
+    assert ["NOT held out" in each.get_title() for each in panels] == [False, False, True, True]
+    row = report["vtr_in_sample"].query("rule == 'min' and split == 'eval'")
+    drawn = [bars[0].get_height() for bars in panels[3].containers[1:]]
+    assert drawn == pytest.approx([100 * row["in_sample_recall"].item(), 0])
+
+
 def test_forward_recognises_speech_by_itself(tmp_path):
     trials = load_manifest("demo", "train", None).trials
     paths = trials["path"][trials["label"] == "bonafide"]
@@ -220,7 +276,14 @@ def test_forward_recognises_speech_by_itself(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", [{"rule": "most"}, {"align_on": "x"}, {"use_cache": 1}, {"cache_folder": False}]
+    "change",
+    [
+        {"rule": "most"},
+        {"align_on": "x"},
+        {"also_ranges_from": "eval"},
+        {"use_cache": 1},
+        {"cache_folder": False},
+    ],
 )
 def test_bad_settings_are_named(change):
     with pytest.raises(InputError, match=next(iter(change))):
@@ -240,3 +303,9 @@ def test_what_cannot_work_is_refused(settings):
         fitted(settings)(clips.waveform)
     with pytest.raises(InputError, match="not all finite"):
         fitted(settings).score(clips._replace(waveform=clips.waveform / 0))
+
+
+def test_asking_for_the_papers_procedure_is_another_job_unless_the_folder_predates_it():
+    unasked, asked = ({"detector": {"also_ranges_from": each}} for each in (None, "scored_clips"))
+    assert "also_ranges_from" in difference(unasked, asked)
+    assert difference({"detector": {}}, asked) is difference({"detector": {}}, unasked) is None

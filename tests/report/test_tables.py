@@ -9,7 +9,15 @@ from cidet.report.names import SimulatorLabel, published_recipe
 from cidet.report.sweeps import VOCODER_NULLS
 from cidet.scoring import eer
 from cidet.scoring.significance import holm
-from tests.report.support import evaluation, one, scored, train_job, trial_list, write_plan
+from tests.report.support import (
+    evaluation,
+    one,
+    scored,
+    train_job,
+    trial_list,
+    write_config,
+    write_plan,
+)
 
 TRIALS = trial_list()
 LEVEL = {"name": "none", "level_dbfs": -25}
@@ -223,6 +231,24 @@ def test_vocal_tract_rates_are_averaged_on_eval(tmp_path, report_of):
     assert (found.n_seeds, found.paper_recall_percent) == (2, 93)
     assert found.status == "seed 2 unreadable (vtr_tests.csv)"
     assert np.isnan(one(table, check="min").precision_percent)
+
+
+def test_vtrs_in_sample_rates_stand_apart_from_held_out_ones(tmp_path, report_of):
+    about = {"test": "real vs fake, clean", "rule": ["max", "min"], "split": "eval"}
+    rates = pd.DataFrame({"precision": [0.5] * 2, "recall": 0.4, "false_positive_rate": 0.3})
+    for seed in range(2):
+        job = train_job(tmp_path / str(seed), "vtr", "none", seed, scored(TRIALS, 1, seed))
+        detector = {"name": "vtr", "also_ranges_from": "scored_clips"}
+        write_config(job, job.read_config() | {"detector": detector})
+        rates.assign(**about).to_csv(job.path / "vtr_tests.csv")
+    (2 * rates).add_prefix("in_sample_").assign(**about).to_csv(job.path / "vtr_in_sample.csv")
+    report = report_of()
+    held_out, in_sample = (one(report.tables[t], check="max") for t in ("vtr", "vtr_in_sample"))
+    assert (held_out.recall_percent, held_out.n_seeds) == (40, 2)
+    assert in_sample.in_sample_recall_percent == 80 and "recall_percent" not in in_sample
+    assert in_sample.status == "seed 0 unreadable (vtr_in_sample.csv)"
+    assert "NOT held out" in (report.page.parent / "tables/vtr_in_sample.tex").read_text()
+    assert "also_ranges_from" not in report.page.read_text()
 
 
 def test_deviations_are_found_in_the_settings(tmp_path, report_of):

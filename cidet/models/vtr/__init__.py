@@ -13,12 +13,13 @@ from cidet.errors import InputError, first_few
 from cidet.models.detector import Clips, Detector, Findings
 from cidet.models.parts.crops import unpadded
 from cidet.models.vtr.cache import ArrayCache
-from cidet.models.vtr.paper_tests import MeasuredClip, checks_figure, run_tests
+from cidet.models.vtr.paper_tests import MeasuredClip, checks_figure, run_in_sample_tests, run_tests
 from cidet.models.vtr.phones import SAMPLE_RATE, AlignmentFolder
 from cidet.models.vtr.recogniser import recognise_phones
 from cidet.models.vtr.rules import RULES, Rulebook
 from cidet.models.vtr.tracts import Tracts, delay_samples, measure_tracts
 from cidet.runtime.caches import data_cache
+from cidet.scoring.checks_plot import HELD_OUT, IN_SAMPLE
 from cidet.settings import OneOf, checked_under
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,10 @@ _NAMED_CLIPS = 3
 
 @checked_under("detector")
 class VocalTractReconstruction(Detector):
-    """A clip's score is minus the share of its tube areas that break `rule`."""
+    """A clip's score is minus the share of its tube areas that break `rule`.
+
+    Scores always use the ranges from training. `also_ranges_from` only adds to `report`.
+    """
 
     sample_rate = SAMPLE_RATE
     window_samples = 30 * SAMPLE_RATE
@@ -38,12 +42,13 @@ class VocalTractReconstruction(Detector):
         *,
         rule: Annotated[str, OneOf(RULES)] = "either",
         align_on: Literal["original", "heard"] = "original",
+        also_ranges_from: Literal["scored_clips"] | None = None,
         alignment_folder: str | None = None,
         cache_folder: str | None = None,
         use_cache: bool = True,
     ) -> None:
         super().__init__()
-        self.rule, self.align_on = rule, align_on
+        self.rule, self.align_on, self.also_ranges_from = rule, align_on, also_ranges_from
         self._alignments = None if alignment_folder is None else AlignmentFolder(alignment_folder)
         cache = None if cache_folder is None else Path(cache_folder).expanduser()
         self._cache = ArrayCache((cache or data_cache("vtr")) if use_cache else None)
@@ -86,9 +91,16 @@ class VocalTractReconstruction(Detector):
         self.rulebook = rulebook
 
     def report(self, splits: Mapping[str, Iterable[Clips]]) -> Findings:
-        results, coverage = run_tests({name: self._measured(each) for name, each in splits.items()})
+        measured: Mapping[str, Iterable[MeasuredClip]]
+        measured, in_sample = {name: self._measured(each) for name, each in splits.items()}, {}
+        if self.also_ranges_from:
+            measured = kept = {name: list(each) for name, each in measured.items()}
+            in_sample[IN_SAMPLE] = run_in_sample_tests(kept)
+            log.info("%s.csv is not held out. %s", IN_SAMPLE.stem, IN_SAMPLE.explanation)
+        held_out, coverage = run_tests(measured)
+        results = {HELD_OUT: held_out} | in_sample
         return {
-            "vtr_tests": results,
+            **{procedure.stem: table for procedure, table in results.items()},
             "vtr_coverage": coverage,
             "vtr_checks": checks_figure(results),
         }

@@ -1,6 +1,7 @@
 """The paper's four tests: real against fake, and clean against simulated."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cidet.models.vtr.phones import SAMPLE_RATE
-from cidet.models.vtr.rules import RULES, Rulebook, meets_goal
+from cidet.models.vtr.rules import RULES, Limits, Rulebook, meets_goal
 from cidet.models.vtr.tracts import Tracts
 from cidet.scoring import Calibration, eer, tie_aware_eer
-from cidet.scoring.checks_plot import draw_checks
+from cidet.scoring.checks_plot import (
+    CHECKS,
+    IN_SAMPLE,
+    RATES,
+    Procedure,
+    check_panels,
+    checks_caption,
+)
 
 
 class MeasuredClip(NamedTuple):
@@ -43,33 +51,42 @@ _CANDIDATES = {
     "min": np.linspace(0.039, 0.2, 100),
     "either": np.linspace(0.2, 0, 100),
 }
+_SCORED = "dev", "eval"
 _SIDES = False, True  # whether a clip is of the positive class
 _JUST_UNDER_HALF = float(np.nextafter(0.5, 0))  # so that exactly half is flagged
 
 
 def run_tests(splits: Mapping[str, Iterable[MeasuredClip]]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The results, and how much there was to check. Each test is fitted on train afresh."""
+    """The held-out results, and how much there was to check. Each test is fitted on train."""
     train = list(splits["train"])
-    has_simulator = any(trial.simulated is not trial.clean for trial in train)
-    rulebooks = {
-        test: Rulebook.fit(*(side.of(train) for side in TESTS[test]))
-        for test in (TESTS if has_simulator else list(TESTS)[:1])
-    }
-    clips = pd.DataFrame(
-        {"split": split} | row
-        for split, trials in {**splits, "train": train}.items()
-        for trial in trials
-        for row in _judged(trial, rulebooks)
+    rulebooks = {test: Rulebook.fit(*classes) for test, classes in _classes(train).items()}
+    clips = _judged({**splits, "train": train}, rulebooks)
+    coverage = [
+        {"test": test} | row
+        for test, rulebook in rulebooks.items()
+        for row in _coverage(clips[clips["test"] == test], rulebook)
+    ]
+    return _results(clips, "dev", _SCORED), pd.DataFrame(coverage)
+
+
+def run_in_sample_tests(splits: Mapping[str, Sequence[MeasuredClip]]) -> pd.DataFrame:
+    """The paper's procedure: dev and eval each give the ranges and thresholds that judge them."""
+    parts = []
+    for split in _SCORED:
+        rulebooks = {
+            test: Rulebook(Limits.fit(*classes), neutral_shares=np.zeros(len(RULES)))
+            for test, classes in _classes(splits[split]).items()
+        }
+        parts.append(_results(_judged({split: splits[split]}, rulebooks), split, [split]))
+    marked = [*RATES, "eer", "tie_aware_eer", "threshold"]
+    return pd.concat(parts, ignore_index=True).rename(
+        columns={name: IN_SAMPLE.prefix + name for name in marked}
     )
-    results, coverage = [], []
-    for test, rulebook in rulebooks.items():
-        own = clips[clips["test"] == test]
-        results += [{"test": test} | row for rule in RULES for row in _results(own, rule)]
-        coverage += [{"test": test} | row for row in _coverage(own, rulebook)]
-    return pd.DataFrame(results), pd.DataFrame(coverage)
 
 
-def choose_threshold(rule: str, negative: np.ndarray, positive: np.ndarray) -> tuple[float, str]:
+def choose_threshold(
+    rule: str, negative: np.ndarray, positive: np.ndarray, split: str = "dev"
+) -> tuple[float, str]:
     """A clip is flagged when its share exceeds this. Also says how the threshold was found."""
     if rule == "ideal":
         return _JUST_UNDER_HALF, "fixed"
@@ -82,10 +99,29 @@ def choose_threshold(rule: str, negative: np.ndarray, positive: np.ndarray) -> t
     labels = ["bonafide"] * len(negative) + ["spoof"] * len(positive)
     table = pd.DataFrame({"label": labels, "score": -np.concatenate([negative, positive])})
     # A calibration flags the score at its threshold too.
-    return float(np.nextafter(-Calibration.fit(table).threshold, -np.inf)), "dev EER"
+    return float(np.nextafter(-Calibration.fit(table).threshold, -np.inf)), f"{split} EER"
 
 
-def _judged(trial: MeasuredClip, rulebooks: Mapping[str, Rulebook]) -> Iterator[dict[str, Any]]:
+def _classes(trials: Sequence[MeasuredClip]) -> dict[str, list[list[Tracts]]]:
+    """The two classes of each test that these clips allow."""
+    has_simulator = any(trial.simulated is not trial.clean for trial in trials)
+    tests = TESTS if has_simulator else list(TESTS)[:1]
+    return {test: [side.of(trials) for side in TESTS[test]] for test in tests}
+
+
+def _judged(
+    splits: Mapping[str, Iterable[MeasuredClip]], rulebooks: Mapping[str, Rulebook]
+) -> pd.DataFrame:
+    """A row for each part that a clip plays in a test."""
+    return pd.DataFrame(
+        {"split": split} | row
+        for split, trials in splits.items()
+        for trial in trials
+        for row in _clip_rows(trial, rulebooks)
+    )
+
+
+def _clip_rows(trial: MeasuredClip, rulebooks: Mapping[str, Rulebook]) -> Iterator[dict[str, Any]]:
     for test, rulebook in rulebooks.items():
         for is_positive, side in zip(_SIDES, TESTS[test], strict=True):
             for tracts in side.of([trial]):
@@ -102,16 +138,30 @@ def _judged(trial: MeasuredClip, rulebooks: Mapping[str, Rulebook]) -> Iterator[
                 }
 
 
-def _results(clips: pd.DataFrame, rule: str) -> Iterator[dict[str, Any]]:
+def _results(clips: pd.DataFrame, chosen_on: str, splits: Sequence[str]) -> pd.DataFrame:
+    """The rates of each of `splits`, at thresholds that are chosen on one split."""
+    return pd.DataFrame(
+        {"test": test} | row
+        for test in TESTS
+        if len(own := clips[clips["test"] == test])
+        for rule in RULES
+        for row in _rates(own, rule, chosen_on, splits)
+    )
+
+
+def _rates(
+    clips: pd.DataFrame, rule: str, chosen_on: str, splits: Sequence[str]
+) -> Iterator[dict[str, Any]]:
     def classes(values: pd.Series, split: str) -> list[np.ndarray]:
         in_split = clips["split"] == split
         return [values[in_split & (clips["is_positive"] == side)].to_numpy() for side in _SIDES]
 
     # A neutral share places a clip for the EER, but is no evidence on which to flag it.
     is_neutral = clips[f"{rule}_is_neutral"]
-    threshold, origin = choose_threshold(rule, *classes(clips[rule].mask(is_neutral, 0), "dev"))
+    negative, positive = classes(clips[rule].mask(is_neutral, 0), chosen_on)
+    threshold, origin = choose_threshold(rule, negative, positive, chosen_on)
     is_flagged = (clips[rule] > threshold) & ~is_neutral
-    for split in ("dev", "eval"):
+    for split in splits:
         negative, positive = classes(clips[rule], split)
         wronged, caught = (int(flags.sum()) for flags in classes(is_flagged, split))
         yield {
@@ -148,12 +198,14 @@ def _coverage(clips: pd.DataFrame, rulebook: Rulebook) -> Iterator[dict[str, Any
             }
 
 
-def checks_figure(results: pd.DataFrame) -> Figure:
-    """The max and min checks side by side, for each test."""
-    figure = Figure(figsize=(8, 6), layout="constrained")
-    for axes, rule in zip(figure.subplots(2, sharex=True), ("max", "min"), strict=True):
-        draw_checks(axes, [results], rule)
-        axes.set_title(f"{rule.capitalize()} check")
-    figure.suptitle("Vocal-tract checks on eval, with thresholds from dev")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+def checks_figure(results: Mapping[Procedure, pd.DataFrame]) -> Figure:
+    """The paper's figure 6, with a row for each procedure."""
+    tables = {procedure: [table] for procedure, table in results.items()}
+    figure = Figure(figsize=(11, 1 + 3.2 * len(tables)), layout="constrained")
+    grid = figure.subplots(len(tables), len(CHECKS))
+    for axes, (title, draw) in zip(grid.flat, check_panels(tables), strict=True):
+        draw(axes)
+        axes.set_title(title, weight="bold")
+    figure.suptitle(f"Vocal-tract checks on eval\n{fill(checks_caption(tables), 140)}", size=10)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(RATES))
     return figure
