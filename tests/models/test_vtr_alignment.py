@@ -8,7 +8,7 @@ import torch
 
 from cidet.data import load_manifest, read_audio
 from cidet.errors import InputError
-from cidet.models.vtr.cache import ArrayCache
+from cidet.models.vtr.cache import MeasurementCache
 from cidet.models.vtr.phones import AlignmentFolder
 from cidet.models.vtr.recogniser import recognise_phones
 
@@ -66,18 +66,18 @@ def test_real_speech_gets_its_phones_whatever_came_before(shared, monkeypatch):
     trials = load_manifest("asvspoof2019", "train", shared / "data/asvspoof2019-subset").trials
     paths = sorted(trials["path"], key=str)
     clip, other = read_audio(paths[20]), read_audio(paths[0])[:24000]
-    (alone,) = recognise_phones([clip], ArrayCache(None))
+    (alone,) = recognise_phones([clip], MeasurementCache(None))
     assert "S K AA T L AH N D" in " ".join(alone["name"])  # it ends with "Scotland"
     assert alone["end"][-1] <= len(clip) and (alone["end"][:-1] <= alone["start"][1:]).all()
     for workers in (1, 2):
         monkeypatch.setattr(torch, "get_num_threads", lambda workers=workers: workers)
-        _, after = recognise_phones([other, 8 * clip], ArrayCache(None))
+        _, after = recognise_phones([other, 8 * clip], MeasurementCache(None))
         assert np.array_equal(after, alone)
 
 
 def test_silence_and_scraps_have_no_phones():
     clips = [np.zeros(16000), np.ones(1), np.random.default_rng(0).normal(size=300)]
-    assert [len(each) for each in recognise_phones(clips, ArrayCache(None))] == [0, 0, 0]
+    assert [len(each) for each in recognise_phones(clips, MeasurementCache(None))] == [0, 0, 0]
 
 
 class Doubler:
@@ -92,14 +92,14 @@ def test_the_cache_goes_by_content_and_recipe(tmp_path):
     double, ones = Doubler(), np.ones(4)
     inputs = [ones, ones + 1, ones.copy(), ones.reshape(2, 2), ones.view(np.int64)]
     for recipe, calls in [("a", 4), ("a", 4), ("b", 8)]:
-        results = ArrayCache(tmp_path).map(double, inputs, recipe)
+        results = MeasurementCache(tmp_path).map(double, inputs, recipe)
         assert all(np.array_equal(out, 2 * each) for out, each in zip(results, inputs, strict=True))
         assert double.calls == calls
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:-1] + b"?", lambda b: b""])
 def test_a_damaged_entry_is_computed_again(tmp_path, damage):
-    double, cache = Doubler(), ArrayCache(tmp_path)
+    double, cache = Doubler(), MeasurementCache(tmp_path)
     cache.map(double, [np.ones(4)], "")
     (entry,) = tmp_path.glob("*/*")
     entry.write_bytes(damage(entry.read_bytes()))
@@ -112,7 +112,7 @@ def test_jobs_can_share_a_cache(tmp_path):
     inputs = [np.full(5000, n) for n in range(8)]
     with ThreadPoolExecutor(4) as pool:
         results = list(
-            pool.map(lambda _: ArrayCache(tmp_path).map(Doubler(), inputs, ""), range(8))
+            pool.map(lambda _: MeasurementCache(tmp_path).map(Doubler(), inputs, ""), range(8))
         )
     assert all(np.array_equal(each, 2 * np.array(inputs)) for each in results)
     assert len(list(tmp_path.glob("*/*"))) == 8
@@ -121,11 +121,11 @@ def test_jobs_can_share_a_cache(tmp_path):
 def test_an_unwritable_cache_says_what_to_set(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="use_cache=false"):
-        ArrayCache(tmp_path / "file").map(Doubler(), [np.ones(1)], "")
+        MeasurementCache(tmp_path / "file").map(Doubler(), [np.ones(1)], "")
 
 
 def test_without_a_folder_only_each_recipes_latest_call_is_remembered():
-    cache, computed = ArrayCache(None), []
+    cache, computed = MeasurementCache(None), []
 
     def negate(arrays):
         computed.extend(int(each[0]) for each in arrays)

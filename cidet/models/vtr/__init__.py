@@ -12,7 +12,7 @@ from torch import Tensor
 from cidet.errors import InputError, first_few
 from cidet.models.detector import Clips, Detector, Findings
 from cidet.models.parts.crops import unpadded
-from cidet.models.vtr.cache import ArrayCache
+from cidet.models.vtr.cache import MeasurementCache
 from cidet.models.vtr.paper_tests import MeasuredClip, checks_figure, run_in_sample_tests, run_tests
 from cidet.models.vtr.phones import SAMPLE_RATE, AlignmentFolder
 from cidet.models.vtr.recogniser import recognise_phones
@@ -51,7 +51,7 @@ class VocalTractReconstruction(Detector):
         self.rule, self.align_on, self.also_ranges_from = rule, align_on, also_ranges_from
         self._alignments = None if alignment_folder is None else AlignmentFolder(alignment_folder)
         cache = None if cache_folder is None else Path(cache_folder).expanduser()
-        self._cache = ArrayCache((cache or data_cache("vtr")) if use_cache else None)
+        self._cache = MeasurementCache((cache or data_cache("vtr")) if use_cache else None)
         self.rulebook: Rulebook | None = None
 
     def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:

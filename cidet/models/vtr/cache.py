@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class ArrayCache:
+class MeasurementCache:
     """Needs no locks: entries appear whole, and two writers of one entry write the same.
 
     Without a folder it remembers only each recipe's latest call.

@@ -15,7 +15,7 @@ import torch
 from joblib import Parallel, delayed
 
 from cidet.io.files import file_digest
-from cidet.models.vtr.cache import ArrayCache
+from cidet.models.vtr.cache import MeasurementCache
 from cidet.models.vtr.phones import PHONE, SAMPLE_RATE
 from cidet.runtime.extras import import_extra
 
@@ -26,7 +26,7 @@ _NOT_SPEECH = {"SIL", "+NSN+", "+SPN+"}
 _PEAK = 30000
 
 
-def recognise_phones(clips: Sequence[np.ndarray], store: ArrayCache) -> list[np.ndarray]:
+def recognise_phones(clips: Sequence[np.ndarray], store: MeasurementCache) -> list[np.ndarray]:
     """The phones of each clip, on as many cores as PyTorch uses. A clip may have none."""
     _pocketsphinx()
     recipe = repr(("phones", file_digest(Path(__file__)), PHONE, version("pocketsphinx")))

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.signal import correlate, fftconvolve
 
 from cidet.models.vtr import tube
-from cidet.models.vtr.cache import ArrayCache
+from cidet.models.vtr.cache import MeasurementCache
 from cidet.transforms.kernels.disk_cache import source_digest
 
 WINDOW_SAMPLES = 565
@@ -61,7 +61,7 @@ def measure_tracts(
     phones: Sequence[np.ndarray],
     delays_samples: Sequence[int],
     device: torch.device,
-    store: ArrayCache,
+    store: MeasurementCache,
 ) -> list[Tracts]:
     sounding, about = [], []
     for clip, its_phones, delay in zip(clips, phones, delays_samples, strict=True):
