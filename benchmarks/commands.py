@@ -1,8 +1,9 @@
 """Wall time from a command's start to its exit, and whether it imported torch. The detector is the
-demo's small AASIST, trained behind GMT. On a score file, cidet gives pooled figures and EERs per
+demo's small AIR, trained behind GMT. On a score file, cidet gives pooled figures and EERs per
 attack and family, writes the joined table and draws a DET plot. ASVspoof 5's short script gives
 four pooled figures. Its full one prints all four per attack too, and again for the one codec of
-these trials. Neither draws, nor writes the trials. The scores stand in the order of their keys.
+these trials. Neither draws, nor writes the trials. The scores stand in the order of their keys
+unless a row says that they are shuffled.
 """
 
 import sys
@@ -31,7 +32,8 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield Row(f"`cidet {' '.join(words)}`", result, limit_s=1, without_torch=True)
     yield from _with_a_model(bench)
     for trials in bench.size([2000, DF_TRIALS], [2000]):
-        yield from _score_file(bench, trials)
+        yield from _score_file(bench, trials, is_shuffled=False)
+    yield from _score_file(bench, trials, is_shuffled=True)
     report = bench.command(*CIDET, "report", "runs=runs")
     yield Row("`cidet report`, the runs above", report, without_torch=True)
     for listeners in bench.size([35, LISTENERS], [20]):
@@ -54,8 +56,15 @@ def simulate(bench: Bench, audio: object, simulator: str = "gmt", runs: int = 1)
 
 
 def score(bench: Bench, checkpoint: object, audio: object) -> Result:
-    settings = f"checkpoint={checkpoint}", f"audio={audio}", f"output_dir={bench.new_folder()}"
-    return bench.command(*CIDET, "score", *settings)
+    return _score(bench, f"checkpoint={checkpoint}", f"audio={audio}")
+
+
+def _score(bench: Bench, *settings: str, runs: int = 1) -> Result:
+    return bench.command(*CIDET, "score", *settings, _fresh_output(bench), runs=runs)
+
+
+def _fresh_output(bench: Bench) -> str:
+    return f"output_dir={bench.new_folder()}/{{run}}"
 
 
 def _with_a_model(bench: Bench) -> Iterator[Row]:
@@ -67,44 +76,59 @@ def _with_a_model(bench: Bench) -> Iterator[Row]:
     yield Row(f"`cidet simulate`, {clips} clips", simulate(bench, folder))
 
     few = [f"sample.{split}={{bonafide:8,per_attack:1}}" for split in ("train", "dev", "eval")]
-    job = "simulator=gmt", "trainer.max_epochs=1", *bench.size([], few), "output_dir=runs/gmt"
-    train = bench.command(*CIDET, "train", *job, "logger=none")
+    job = "detector=air", "simulator=gmt", "trainer.max_epochs=1", *bench.size([], few)
+    train = bench.command(*CIDET, "train", *job, "output_dir=runs/gmt", "logger=none")
     yield Row("`cidet train`, one epoch of the demo, then its eval split", train)
     best = "runs/gmt/best.ckpt"
     evaluate = bench.command(
         *CIDET, "evaluate", f"checkpoint={best}", "simulator=none", "logger=none"
     )
     yield Row("`cidet evaluate`, the demo's dev and eval splits, clean", evaluate)
-    yield Row("`cidet score`, one clip of 4 s", score(bench, best, clip))
+
+    detectors = {"the small AIR": [f"checkpoint={best}"]}
+    if aasist := bench.checkouts["aasist"]:
+        weights = aasist / "models/weights/AASIST.pth"
+        detectors["published AASIST, clean"] = ["detector=aasist", f"weights={weights}"]
+    bare = bench.command(sys.executable, "-c", "import torch", runs=3)
+    for name, settings in detectors.items():
+        ours, limit_s = (
+            _score(bench, *settings, f"audio={clip}", runs=3),
+            round(bare.seconds + 1, 2),
+        )
+        work = f"`cidet score`, one clip of 4 s, {name}"
+        yield Row(work, ours, "`import torch`", bare, limit_s=limit_s)
     yield Row(f"`cidet score`, {clips} clips", score(bench, best, folder))
 
 
-def _score_file(bench: Bench, trials: int) -> Iterator[Row]:
+def _score_file(bench: Bench, trials: int, is_shuffled: bool) -> Iterator[Row]:
     """Each side gets the same trials in its own layout."""
     table = score_table(trials).assign(unused="-")
-    scores = _written(bench, table[["utterance", "score"]])
+    order = table.sample(frac=1, random_state=0).index if is_shuffled else table.index
+    scores = _written(bench, table.loc[order, ["utterance", "score"]])
     protocol = _written(bench, table[["speaker", "utterance", "unused", "attack", "label"]])
-    settings = f"scores={scores}", f"keys={protocol}", f"output_dir=runs/scores-{trials}"
-    ours = bench.command(*CIDET, "evaluate", *settings, "logger=none")
-    work = f"`cidet evaluate` on a score file, {trials:,} trials"
+    settings = f"scores={scores}", f"keys={protocol}", _fresh_output(bench)
+    ours = bench.command(*CIDET, "evaluate", *settings, "logger=none", runs=3)
+    work = f"`cidet evaluate` on a score file, {trials:,} trials" + ", shuffled" * is_shuffled
+    pooled_ratio, full_ratio = (1, 3) if trials == DF_TRIALS else (None, 1)
 
     # ASVspoof 5 has its own names, and its full keys give bona fide as an attack.
     named = table.assign(attack_anon=table["attack"].replace("-", "bonafide"), codec="-").rename(
         columns={"utterance": "filename", "score": "cm-score", "label": "cm-label"}
     )
-    headed_scores = _written(bench, named[["filename", "cm-score"]], "\t", header=True)
+    headed_scores = _written(bench, named.loc[order, ["filename", "cm-score"]], "\t", header=True)
     labels = _written(bench, named[["filename", "cm-label"]], "\t", header=True)
     full = _written(bench, named[["filename", "cm-label", "attack_anon", "codec"]], header=True)
-    for name, script, keys in (
-        ("pooled only", "evaluation.py", labels),
-        ("per attack", "evaluation_full.py", full),
+    for name, script, keys, least_ratio in (
+        ("pooled only", "evaluation.py", labels, pooled_ratio),
+        ("per attack", "evaluation_full.py", full, full_ratio),
     ):
         official = Result(remark="no checkout at --asvspoof5")
         if checkout := bench.checkouts["asvspoof5"]:
             path = checkout / "evaluation-package" / script
             options = "--m", "t1", "--cm", headed_scores, "--cm_keys", keys
-            official = bench.command(sys.executable, path, *options)
-        yield Row(work, ours, f"ASVspoof 5's script, {name}", official, without_torch=True)
+            official = bench.command(sys.executable, path, *options, runs=3)
+        peer = f"ASVspoof 5's script, {name}"
+        yield Row(work, ours, peer, official, least_ratio, without_torch=True)
 
 
 def _written(bench: Bench, table: pd.DataFrame, delimiter: str = " ", header: bool = False) -> Path:

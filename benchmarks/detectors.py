@@ -1,7 +1,7 @@
 """Each detector at its published size, on all cores. A training step includes the optimisers, and
 cidet's figures include cropping and the front end. The originals run as published, in float32.
 AIR's is handed finished features, and BTS-E's finished tokens. Unless a row gives a range of
-lengths, its clips fill the crop.
+lengths, its clips fill the crop. A CPU that would only emulate bfloat16 gets no rows for it.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from benchmarks.harness import Bench
 from benchmarks.learners import Work, cidet_step, original_step
 from benchmarks.table import Row
+from cidet.training.recipe import Hardware, Recipe
 
 
 class Subject(NamedTuple):
@@ -32,16 +33,14 @@ SUBJECTS = {
 
 
 def rows(bench: Bench) -> Iterator[Row]:
+    has_bfloat16 = Hardware("cpu").precision_for(Recipe(1, 2, 1.0)) == "bfloat16"
     for subject in SUBJECTS.values():
         usual = replace(subject.usual, batch=bench.size(subject.usual.batch, 2))
         float32, bfloat16, scoring = subject.least_ratios
-        yield from beside_original(
-            bench,
-            subject,
-            usual,
-            ("training, float32", usual, float32),
-            ("training, bfloat16", replace(usual, bfloat16=True), bfloat16),
-        )
+        trainings = [("training, float32", usual, float32)]
+        if has_bfloat16:
+            trainings.append(("training, bfloat16", replace(usual, bfloat16=True), bfloat16))
+        yield from beside_original(bench, subject, usual, *trainings)
         batch = replace(usual, training=False)
         single = replace(batch, batch=1, shortest_s=None)
         for work in bench.size([batch, single], [batch]):

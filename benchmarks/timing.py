@@ -71,12 +71,16 @@ def time_call(
 
 
 def time_command(command: Sequence[str], runs: int, folder: Path) -> Result:
-    """The median of whole runs, from the program's start to its exit."""
-    logs = []
+    """The median of whole runs, from the program's start to its exit.
+
+    `{run}` in the command becomes each run's number, so that none finds another's results.
+    """
+    logs: list[str] = []
 
     def run() -> None:
         environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-        ended = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
+        words = [word.replace("{run}", str(len(logs))) for word in command]
+        ended = subprocess.run(words, env=environment, cwd=folder, capture_output=True, text=True)
         logs.append(ended.stderr)
         if ended.returncode:
             lines = [line for line in ended.stderr.splitlines() if "import time:" not in line]
