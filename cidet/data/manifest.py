@@ -12,7 +12,7 @@ import pandas as pd
 
 from cidet.data.fingerprints import content_digest
 from cidet.errors import InputError
-from cidet.io.columns import refuse_rows, squeeze
+from cidet.io.columns import masked, refuse_rows, squeeze
 from cidet.io.files import short_digest
 from cidet.io.spreadsheets import ABSENT
 from cidet.settings import Count, checked_under
@@ -146,7 +146,7 @@ def with_spoof_attacks_only(path: Path, table: pd.DataFrame) -> pd.DataFrame:
     attacks = set(table["attack"][named].unique()) - {ABSENT}
     contradictory = ~named & table["attack"].isin(attacks)
     refuse_rows(path, table["utterance"][contradictory], "a bona fide trial names an attack")
-    return table.assign(attack=table["attack"].where(named, ABSENT))
+    return table.assign(attack=masked(table["attack"], ~named, ABSENT))
 
 
 def validated_trials(path: Path, trials: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from cidet.data.corpora.official import keep_phase
 from cidet.data.manifest import require_both_classes, with_spoof_attacks_only
 from cidet.errors import InputError
 from cidet.io.columns import NAME_COLUMNS, NO_VALUE, SPLITS, describe_rows, refuse_rows, squeeze
-from cidet.io.spreadsheets import ABSENT
+from cidet.io.spreadsheets import ABSENT, rows_among
 from cidet.io.text_table import read_text_table
 
 log = logging.getLogger(__name__)
@@ -43,14 +43,17 @@ _SPLIT_LETTERS = {"T": "train", "D": "dev", "E": "eval"}
 _LEADING_COLUMNS = ["utterance", "speaker", "attack", "label", "score"]
 
 
-def read_keyed_scores(scores: Path, keys: Path | None = None, phase: str = "eval") -> pd.DataFrame:
+def read_keyed_scores(
+    scores: Path, keys: Path | None = None, phase: str = "eval", *, categorical: bool = False
+) -> pd.DataFrame:
     """A score table, in the score file's order, from a score file and its keys.
 
     `keys` may be None where the score file has labels. An unknown speaker or attack is `-`.
     Further columns that a header names are kept as text. The keys may cover further splits.
     Those of ASVspoof 2021 keep the trials of `phase` alone, and the column `phase` names it.
+    With `categorical`, columns such as `label` may be categories, which are quicker to use.
     """
-    table = read_text_table(scores, ["utterance", "score"], _SCORE_LAYOUTS)
+    table = read_text_table(scores, ["utterance", "score"], _SCORE_LAYOUTS, categorical=True)
     if "label" in table:
         table = with_spoof_attacks_only(scores, table)
     if keys is not None:
@@ -66,7 +69,12 @@ def read_keyed_scores(scores: Path, keys: Path | None = None, phase: str = "eval
     if "family" not in table and is_asvspoof2019(table):
         table = with_attack_details(table)
     further = [name for name in table.columns if name not in _LEADING_COLUMNS]
-    return table[_LEADING_COLUMNS + further].reset_index(drop=True)
+    table = table[_LEADING_COLUMNS + further].reset_index(drop=True)
+    return table if categorical else _as_text(table, table.select_dtypes("category"))
+
+
+def _as_text(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+    return table.astype(dict.fromkeys(columns, str))
 
 
 def read_dev_scores(scores: Path, keys: Path | None, tested: pd.DataFrame) -> pd.DataFrame:
@@ -169,7 +177,7 @@ def _in_terms_of(keys: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
 def _with_keys(
     scores_path: Path, scores: pd.DataFrame, keys_path: Path, phase: str
 ) -> pd.DataFrame:
-    keys = read_text_table(keys_path, ["utterance", "label"], _KEY_LAYOUTS)
+    keys = read_text_table(keys_path, ["utterance", "label"], _KEY_LAYOUTS, categorical=True)
     scores = _in_terms_of(keys, scores)
     if "phase" in keys and keys["utterance"].iloc[0].startswith(("LA_E_", "DF_E_")):
         kept = keep_phase(keys_path, keys, phase)
@@ -188,7 +196,7 @@ def _join(
     """Give each score its key's columns. The two files must list exactly the same trials."""
     ids = scores["utterance"]
     if not np.array_equal(keys["utterance"], ids):
-        key_rows = pd.Index(keys["utterance"]).get_indexer(ids)
+        key_rows = rows_among(keys["utterance"], ids)
         if len(keys) != len(scores) or (key_rows < 0).any():
             unscored = keys["utterance"][~keys["utterance"].isin(ids)]
             faults = [
@@ -199,11 +207,12 @@ def _join(
         keys = keys.drop(columns="utterance").iloc[key_rows]
 
     keys = keys.set_axis(scores.index)
-    for name in ("label", "attack"):
-        if name in scores and name in keys:
-            keys[name] = keys[name].where(keys[name] != ABSENT, scores[name])
-            differs = (scores[name] != keys[name]) & (scores[name] != ABSENT)
-            refuse_rows(scores_path, ids[differs], f"the {name} differs from that in {keys_path}")
+    in_both = [name for name in ("label", "attack") if name in scores and name in keys]
+    scores, keys = _as_text(scores, in_both), _as_text(keys, in_both)
+    for name in in_both:
+        keys[name] = keys[name].where(keys[name] != ABSENT, scores[name])
+        differs = (scores[name] != keys[name]) & (scores[name] != ABSENT)
+        refuse_rows(scores_path, ids[differs], f"the {name} differs from that in {keys_path}")
     return scores.assign(
         **{name: keys[name] for name in keys if name not in ("utterance", "score")}
     )

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
+import orjson
 import pandas as pd
 
 from cidet.errors import InputError
@@ -126,7 +128,14 @@ def parse_words(path: Path, fields: pd.Series, vocabulary: Mapping[str, str]) ->
     refuse_rows(
         path, fields[meanings.isna().to_numpy()[codes]], f"the {fields.name} is not {expected}"
     )
-    return meanings.take(codes).set_axis(fields.index)
+    return meanings.astype(fields.dtype.name).take(codes).set_axis(fields.index)
+
+
+def masked(column: pd.Series, rows: pd.Series, text: str) -> pd.Series:
+    """With `text` in these rows, also where the column is categorical."""
+    if column.dtype == "category" and text not in column.cat.categories:
+        column = column.cat.add_categories(text)
+    return column.mask(rows, text)
 
 
 def with_one_spelling(names: pd.Series) -> pd.Series:
@@ -143,9 +152,26 @@ def with_one_spelling(names: pd.Series) -> pd.Series:
     return names.map({spelling: commonest[key] for spelling, key in keys.items()})
 
 
+def plain_numbers(texts: list[str]) -> np.ndarray | None:
+    """In float64, if all are finite and have nothing but a decimal point.
+
+    orjson and float() round correctly, which pd.to_numeric does not. orjson is thrice as quick.
+    """
+    joined = ",".join(texts)
+    with suppress(ValueError):
+        values = orjson.loads(f"[{joined}]")
+        if len(values) == len(texts) and set(map(type, values)) == {float}:
+            return np.array(values)
+    with suppress(ValueError):  # such as .5 or +1
+        numbers = np.fromiter(map(float, texts), np.float64, len(texts))
+        if "_" not in joined and np.isfinite(numbers).all():  # float() accepts 1_0
+            return numbers
+    return None
+
+
 def parse_numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Series:
     """Read finite float64 numbers exactly, with decimal points or with decimal commas."""
-    characters = "".join(fields.to_numpy())
+    characters = "".join(np.asarray(fields).tolist())
     decimals = fields.str.replace(_MINUS_SIGN, "-") if _MINUS_SIGN in characters else fields
     if "," in characters:
         with_comma = fields[fields.str.contains(",", regex=False)]
@@ -155,13 +181,8 @@ def parse_numbers(path: Path, fields: pd.Series, delimiter: str | None) -> pd.Se
         if delimiter != ";" and with_comma.str.fullmatch(_THOUSANDS).all():
             refuse_rows(path, with_comma, "the comma may mark thousands; write a decimal point")
         decimals = decimals.str.replace(",", ".", regex=False)
-    try:
-        # Python's float() rounds correctly, which pd.to_numeric does not, but it accepts 1_0.
-        numbers = decimals.to_numpy(dtype=object).astype(np.float64)
-        if "_" not in characters and np.isfinite(numbers).all():
-            return pd.Series(numbers, index=fields.index, name=fields.name)
-    except ValueError:
-        pass
+    if (numbers := plain_numbers(np.asarray(decimals).tolist())) is not None:
+        return pd.Series(numbers, index=fields.index, name=fields.name)
     finite = decimals.map(lambda text: bool(NUMBER.fullmatch(text) and np.isfinite(float(text))))
     raise InputError(
         describe_rows(path, fields[~finite], f"the {fields.name} is not a finite number")

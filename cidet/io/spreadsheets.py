@@ -2,14 +2,15 @@
 
 import csv
 import re
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import orjson
 import pandas as pd
 
-from cidet.io.files import write_text
+from cidet.io.files import atomic_path
 
 ABSENT = "-"  # stands in a table for no attack, an unknown speaker and the like
 MAX_TABLE_BYTES = 256 * 2**20
@@ -27,34 +28,63 @@ _SUSPECT_CELL = re.compile(r",(?:['=+@\t]|-[^,])")
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Write atomically, with every digit of the numbers."""
-    write_text(path, _plain_csv(table) or _guarded_csv(table))
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(_plain_csv(table) if _is_plain(table) else [_guarded_csv(table)])
 
 
 def repeated_rows(ids: pd.Series) -> np.ndarray:
     """A mask of the ids that stood earlier too. Sorted hashes rule that out in half the time."""
-    hashes = np.sort(np.fromiter(map(hash, np.asarray(ids)), np.int64, len(ids)))
+    hashes = np.sort(_hashes(ids))
     if (hashes[1:] == hashes[:-1]).any():
         return ids.duplicated().to_numpy()
     return np.zeros(len(ids), bool)
 
 
-def _plain_csv(table: pd.DataFrame) -> str | None:
-    """What `_guarded_csv` gives, if there are only floats and texts that need no quote or guard."""
-    if table.shape[1] < 2 or not _are_plain(table.columns.tolist()):
-        return None
-    columns: list[Iterable[str]] = []
-    for _, column in table.items():
-        values = np.asarray(column)
-        if column.dtype == np.float64 and not np.isnan(values).any():
-            columns.append(map(float.__repr__, values))
-        elif _are_plain(texts := values.tolist()):
-            columns.append(texts)
-        else:
-            return None
-    rows = map(",".join, zip(*columns, strict=True))
-    # Holding every row at once would double the memory.
-    blocks = iter(lambda: "\n".join(islice(rows, _BLOCK_ROWS)), "")
-    return "\n".join([",".join(table.columns), *blocks, ""])
+def rows_among(known: pd.Series, ids: pd.Series) -> np.ndarray:
+    """Where each id stands among the distinct `known` ones, or -1.
+
+    Sorted hashes match a reordering of the same ids in half the time.
+    """
+    if len(known) == len(ids):
+        rows = np.empty(len(ids), np.intp)
+        rows[_hashes(ids).argsort()] = _hashes(known).argsort()
+        if np.array_equal(np.asarray(known)[rows], ids):
+            return rows
+    return pd.Index(known).get_indexer(ids)
+
+
+def _hashes(ids: pd.Series) -> np.ndarray:
+    return np.fromiter(map(hash, np.asarray(ids)), np.int64, len(ids))
+
+
+def _plain_csv(table: pd.DataFrame) -> Iterator[str]:
+    """What `_guarded_csv` gives for a plain table, some rows at a time."""
+    yield ",".join(table.columns) + "\n"
+    columns = [np.asarray(column) for _, column in table.items()]
+    for start in range(0, len(table), _BLOCK_ROWS):
+        parts = (column[start : start + _BLOCK_ROWS] for column in columns)
+        texts = (_spelt(part) if part.dtype == np.float64 else part.tolist() for part in parts)
+        yield "\n".join(map(",".join, zip(*texts, strict=True))) + "\n"
+
+
+def _spelt(numbers: np.ndarray) -> list[str]:
+    """As by `repr`. orjson finds the same digits far sooner, but spells exponents its own way."""
+    texts = orjson.dumps(numbers.tolist()).decode()[1:-1].split(",")
+    for row in np.flatnonzero((abs(numbers) < 1e-4) | (abs(numbers) >= 1e15)):
+        texts[row] = float.__repr__(numbers[row])
+    return texts
+
+
+def _is_plain(table: pd.DataFrame) -> bool:
+    """Whether there are only floats, and texts that need no quote or guard."""
+    floats = table.loc[:, (table.dtypes == np.float64).to_numpy()]
+    others = (column for _, column in table.items() if column.dtype != np.float64)
+    texts = (np.asarray(c.unique() if c.dtype == "category" else c).tolist() for c in others)
+    return (
+        table.shape[1] > 1
+        and not floats.isna().any(axis=None)
+        and all(map(_are_plain, chain([table.columns.tolist()], texts)))
+    )
 
 
 def _are_plain(cells: list[str]) -> bool:

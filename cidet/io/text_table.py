@@ -8,9 +8,10 @@ import re
 import warnings
 import zipfile
 import zlib
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, count, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from cidet.io.columns import (
     nfc_form,
     parse_numbers,
     parse_words,
+    plain_numbers,
     refuse_rows,
     squeeze,
     with_one_spelling,
@@ -39,7 +41,9 @@ from cidet.io.spreadsheets import ABSENT, MAX_TABLE_BYTES, repeated_rows, withou
 MAX_COLUMNS, MAX_CELLS = 1_000, 40_000_000
 
 _GORILLAS_LAST_LINE = "END OF FILE"  # which has no delimiters after it
-_BLOCK_CELLS = 10_000
+_BLOCK_CELLS, _BLOCK_CHARACTERS = 10_000, 2**15  # few enough to stay in the processor's cache
+_LINE_MARK = "\0"
+_SELDOM_REPEATED = ("utterance", "score")
 # What autocorrect makes of a lone hyphen.
 _DASHES = dict.fromkeys(["\N{EN DASH}", "\N{EM DASH}"], ABSENT)
 log = logging.getLogger(__name__)
@@ -70,21 +74,27 @@ class Layout:
 
 
 def read_text_table(
-    path: Path, required: Sequence[str], headerless: Sequence[Sequence[str]] = ()
+    path: Path,
+    required: Sequence[str],
+    headerless: Sequence[Sequence[str]] = (),
+    categorical: bool = False,
 ) -> pd.DataFrame:
     """Read a table of clips or scores into a frame indexed by line number.
 
     The file has a header that names the `required` columns, or else one of the `headerless`
     column lists. Every column is text, except that `score` is float64. `label` and `key` get
     their standard spelling, each speaker or attack gets one, and `utterance` must be unique.
+    With `categorical`, its other texts may be categories, which make large tables quick to use.
     """
-    table, delimiter = read_fields(path, corpus_form(required, headerless))
-    refuse_blanks(path, table, required)
+    numeric = "score" if "score" in required else None
+    table, delimiter = read_fields(path, corpus_form(required, headerless), categorical, numeric)
+    texts = [name for name in required if table[name].dtype != np.float64]
+    refuse_blanks(path, table, texts)
     for column in {*required, "label"} & set(VOCABULARIES) & set(table.columns):
         table[column] = parse_words(path, table[column], VOCABULARIES[column])
     for column in set(NAME_COLUMNS) & set(table.columns):
         table[column] = with_one_spelling(table[column])
-    if "score" in required:
+    if "score" in texts:
         table["score"] = parse_numbers(path, table["score"], delimiter)
     if "utterance" in required:
         ids = table["utterance"]
@@ -92,17 +102,20 @@ def read_text_table(
     return table
 
 
-def read_fields(path: Path, form: TableForm) -> tuple[pd.DataFrame, str | None]:
+def read_fields(
+    path: Path, form: TableForm, categorical: bool = False, numeric: str | None = None
+) -> tuple[pd.DataFrame, str | None]:
     """Every field as text, indexed by line number, and the delimiter between them.
 
-    Accents are composed, so that a name is the same from any computer.
+    Accents are composed, so that a name is the same from any computer. The column `numeric` is
+    float64 if it holds only plain numbers, which spares the memory and time of their texts.
     """
     try:
-        lines, layout, first_line = _only_table(path, form)
-        table = _read_rows(path, lines, layout, first_line)
+        text, layout, first_line = _only_table(path, form)
+        table = _read_rows(path, text, layout, first_line, categorical, numeric)
     except csv.Error as error:
         raise InputError(f"{path}, {error}.") from error
-    if layout.header_line and "'" in "".join(lines):
+    if layout.header_line and "'" in text:
         table = without_guards(table)
     return table, layout.delimiter
 
@@ -114,12 +127,12 @@ def refuse_blanks(path: Path, table: pd.DataFrame, columns: Sequence[str]) -> No
         refuse_rows(path, pd.Series(rows, index=blank.index), f"the {column} is missing")
 
 
-def _only_table(path: Path, form: TableForm) -> tuple[list[str], Layout, int]:
-    """The lines and layout of the one sheet that has this form. Others may hold notes."""
+def _only_table(path: Path, form: TableForm) -> tuple[str, Layout, int]:
+    """The text and layout of the one sheet that has this form. Others may hold notes."""
     tables, errors = {}, []
-    for name, lines in read_lines(path).items():
+    for name, text in read_sheets(path).items():
         try:
-            tables[name] = (lines, *find_layout(path, lines, form, ["\t"] if name else DELIMITERS))
+            tables[name] = (text, *find_layout(path, text, form, ["\t"] if name else DELIMITERS))
         except InputError as error:
             errors.append(error)
     if len(tables) > 1:
@@ -129,10 +142,12 @@ def _only_table(path: Path, form: TableForm) -> tuple[list[str], Layout, int]:
     return tables.popitem()[1]
 
 
-def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int) -> pd.DataFrame:
+def _read_rows(
+    path: Path, text: str, layout: Layout, first_line: int, categorical: bool, numeric: str | None
+) -> pd.DataFrame:
     """Split the lines into the layout's columns, leaving out those that have no name."""
     width = len(layout.columns)
-    if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
+    if width > MAX_COLUMNS or width * text.count("\n") > MAX_CELLS:
         raise InputError(
             f"{path} has more than the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
         )
@@ -140,43 +155,97 @@ def _read_rows(path: Path, lines: Sequence[str], layout: Layout, first_line: int
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path}, line {layout.header_line}: two columns are '{repeated[0]}'.")
 
-    places = {name: layout.columns.index(name) for name in names}
-    columns: dict[str, list[str]] = {name: [] for name in names}
-    # One flat list: a list per row would keep the garbage collector busy for seconds.
-    cells: list[str] = []
-    is_ascii = all(map(str.isascii, lines))
+    codes = {name: defaultdict[str, int](count().__next__) for name in names}
+    index, parts = [], {name: list[Any]() for name in names}
+    for numbers, cells in filter(itemgetter(1), _cell_blocks(path, text, layout, first_line)):
+        if not text.isascii():
+            cells = list(map(_DASHES.get, cells, map(nfc_form, cells)))
+        index.append(numbers)
+        for name, part in parts.items():
+            fields = cells[layout.columns.index(name) :: width]
+            if name == numeric:
+                part.append(plain_numbers(fields))
+                if part[-1] is None:
+                    return _read_rows(path, text, layout, first_line, categorical, None)
+            elif name in _SELDOM_REPEATED:
+                part.append("\r".join(fields))
+            else:
+                part.append(np.fromiter(map(codes[name].__getitem__, fields), np.int32))
+    if not index:
+        raise InputError(f"{path} has a header but no rows.")
 
-    def move_cells() -> None:
-        """Equal fields of a block become one string, which saves most of the memory and time."""
-        shared = dict(_DASHES)
-        for name, column in columns.items():
-            fields = cells[places[name] :: width]
-            fields = fields if is_ascii else list(map(nfc_form, fields))
-            column.extend(map(shared.setdefault, fields, fields))
-        cells.clear()
+    def column(name: str) -> Any:
+        if name == numeric:
+            return np.concatenate(parts[name])
+        if name in _SELDOM_REPEATED:  # Made anew, these lie in order in memory: twice as quick.
+            return _text_column("\r".join(parts.pop(name)).split("\r"))
+        coded, texts = np.concatenate(parts[name]), _text_column(codes[name])
+        return pd.Categorical.from_codes(coded, texts) if categorical else texts.take(coded)
 
-    numbers, malformed = array("q"), {}
-    for number, fields in split_rows(lines, layout.delimiter, strict=True):
-        if number < first_line:
+    return pd.DataFrame({name: column(name) for name in names}, np.concatenate(index), copy=False)
+
+
+def _text_column(texts: Collection[str]) -> pd.Index:
+    return pd.Index(np.fromiter(texts, object, len(texts)), dtype=str, copy=False)
+
+
+def _cell_blocks(
+    path: Path, text: str, layout: Layout, first_line: int
+) -> Iterator[tuple[np.ndarray, list[str]]]:
+    """Some rows at a time: their line numbers, and their fields in one flat list."""
+    width, delimiter, malformed = len(layout.columns), layout.delimiter, set()
+    is_quoted = delimiter is not None and '"' in text  # Then a row may span lines.
+    end = 0
+    for block in [text] if is_quoted else _blocks(text):
+        start, end = end, end + block.count("\n")
+        is_plain = not is_quoted and start + 1 >= first_line
+        if is_plain and (cells := _even_cells(block, end - start, delimiter, width)):
+            yield np.arange(start, end) + 1, cells
             continue
-        if len(fields) != width:
+        numbers, cells = [], []
+        for number, fields in split_rows(_lines(block), delimiter, strict=True):
+            if start + number < first_line:
+                continue
             if fields == [_GORILLAS_LAST_LINE]:
                 fields += [""] * (width - 1)
             if len(fields) < width or any(fields[width:]):
-                malformed[number] = lines[number - 1].strip()
+                malformed.add(start + number)
                 continue
-            del fields[width:]
-        cells += fields
-        numbers.append(number)
-        if len(cells) > _BLOCK_CELLS:
-            move_cells()
-    move_cells()
-    refuse_rows(path, pd.Series(malformed), f"expected {width} fields ({' '.join(layout.columns)})")
-    if not numbers:
-        raise InputError(f"{path} has a header but no rows.")
-    # pandas would take twice as long over lists.
-    arrays = {name: np.fromiter(columns.pop(name), object, len(numbers)) for name in names}
-    return pd.DataFrame(arrays, np.array(numbers), dtype=str, copy=False)
+            numbers.append(start + number)
+            cells += fields[:width]
+            if len(cells) > _BLOCK_CELLS:
+                yield np.array(numbers, np.int64), cells
+                numbers, cells = [], []
+        yield np.array(numbers, np.int64), cells
+    if malformed:
+        lines = {n: line.strip() for n, line in enumerate(_lines(text), 1) if n in malformed}
+        refuse_rows(path, pd.Series(lines), f"expected {width} fields ({' '.join(layout.columns)})")
+
+
+def _even_cells(block: str, n_lines: int, delimiter: str | None, width: int) -> list[str]:
+    """The fields of unquoted lines from a single split, if each line has `width`. Else none."""
+    cells = block.replace("\n", _LINE_MARK.center(3, delimiter or " ")).split(delimiter)
+    if delimiter is not None:
+        cells = list(map(str.strip, cells[:-1]))
+    marks = slice(width, None, width + 1)
+    if _LINE_MARK in block or cells[marks] != [_LINE_MARK] * n_lines:
+        return []
+    del cells[marks]
+    return cells if all(cells[::width]) else []  # A row of empty fields is no row.
+
+
+def _blocks(text: str) -> Iterator[str]:
+    """Each holds whole lines."""
+    end = 0
+    while end < len(text):
+        start, end = end, text.find("\n", end + _BLOCK_CHARACTERS) + 1 or len(text)
+        yield text[start:end]
+
+
+def _lines(text: str) -> Iterator[str]:
+    """With their ends, and with any line breaks in a workbook's cells."""
+    lines = chain.from_iterable(map(io.StringIO, _blocks(text)))
+    return (line.replace("\r", "\n") for line in lines) if "\r" in text else lines
 
 
 def split_rows(lines: Iterable[str], delimiter: str | None, strict: bool) -> Iterator[NumberedRow]:
@@ -200,17 +269,17 @@ def _csv_rows(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Nu
 
 
 def find_layout(
-    path: Path, lines: Sequence[str], form: TableForm, delimiters: Sequence[str | None]
+    path: Path, text: str, form: TableForm, delimiters: Sequence[str | None]
 ) -> tuple[Layout, int]:
     """The layout that most of the first lines fit, and the line at which rows may begin."""
-    first_line = next((n for n, line in enumerate(lines, 1) if line.strip()), None)
+    first_line = next((n for n, line in enumerate(_lines(text), 1) if line.strip()), None)
     if first_line is None:
         raise InputError(f"{path} is empty.")
-    sample = lines[: first_line + _N_SAMPLE_LINES]
+    lines = list(islice(_lines(text), first_line + _N_SAMPLE_LINES))
 
     candidates, headers = [], []
     for delimiter in delimiters:
-        rows = list(split_rows(sample, delimiter, strict=False))
+        rows = list(split_rows(lines, delimiter, strict=False))
         layouts = [Layout(delimiter, columns, None) for columns in form.headerless]
         for number, fields in rows:
             columns = form.name_columns(fields)
@@ -273,15 +342,18 @@ def _shape(word: str) -> frozenset[str]:
     return frozenset("a" if c.isalpha() else "0" if c.isdigit() else c for c in word)
 
 
-def read_lines(path: Path) -> dict[str, list[str]]:
-    """The lines of each sheet by its name. A text file is one sheet without a name."""
+def read_sheets(path: Path) -> dict[str, str]:
+    """The text of each sheet by its name. A text file is one sheet without a name.
+
+    Every line ends in a line feed. A carriage return stands for a break in a workbook's cell.
+    """
     try:
         check_size(path, path.stat().st_size, MAX_TABLE_BYTES)
         if path.suffix.lower() in _OTHER_WORKBOOKS:
             raise InputError(f"{path} cannot be read in this format. Save it as .xlsx or as CSV.")
         if path.suffix.lower() == ".xlsx":
-            return _workbook_lines(path)
-        return {"": _text_lines(path)}
+            return _workbook_texts(path)
+        return {"": _file_text(path)}
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist.") from error
     except IsADirectoryError as error:
@@ -293,26 +365,27 @@ def read_lines(path: Path) -> dict[str, list[str]]:
         raise InputError(f"{path} cannot be read: {error}.") from error
 
 
-def _text_lines(path: Path) -> list[str]:
+def _file_text(path: Path) -> str:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         content = file.read(MAX_TABLE_BYTES + 1)
     check_size(path, len(content), MAX_TABLE_BYTES)
-    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    if text.count("\n") > MAX_LINES:
         raise InputError(f"{path} has more than the limit of {MAX_LINES:,} lines.")
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").readlines()
-    if max(map(len, lines), default=0) > MAX_LINE_CHARACTERS:
+    long_blocks = (block for block in _blocks(text) if len(block) > MAX_LINE_CHARACTERS)
+    if any(max(map(len, block.split("\n"))) >= MAX_LINE_CHARACTERS for block in long_blocks):
         raise InputError(f"{path} has a line over the limit of {MAX_LINE_CHARACTERS:,} characters.")
-    return lines
+    return text if text.endswith("\n") else f"{text}\n"
 
 
-def _workbook_lines(path: Path) -> dict[str, list[str]]:
+def _workbook_texts(path: Path) -> dict[str, str]:
     import openpyxl
 
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             _check_workbook_size(path, zipfile.ZipFile(file))
             workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return _sheet_lines(path, workbook.worksheets)
+            return _sheet_texts(path, workbook.worksheets)
     except (InputError, OSError):
         raise
     except Exception as error:  # openpyxl passes on whatever its XML and zip layers raise.
@@ -336,9 +409,9 @@ def _check_cell_count(path: Path, n_cells: int) -> None:
         raise InputError(f"{path} has more than {limit} for a workbook. Save it as CSV.")
 
 
-def _sheet_lines(path: Path, sheets: Iterable[Any]) -> dict[str, list[str]]:
+def _sheet_texts(path: Path, sheets: Iterable[Any]) -> dict[str, str]:
     """One tab-separated line per row, even if a cell has line breaks, so lines count rows."""
-    lines, n_cells, n_characters = {}, 0, 0
+    texts, n_cells, n_characters = {}, 0, 0
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs declare a wrong range, which would hide rows.
         rows, width = [], 1
@@ -350,11 +423,11 @@ def _sheet_lines(path: Path, sheets: Iterable[Any]) -> dict[str, list[str]]:
             n_characters += sum(len(cell) for cell in row if isinstance(cell, str))
             check_size(path, n_characters, MAX_WORKBOOK_BYTES)
         n_cells += width * len(rows)
-        lines[sheet.title] = [_csv_line([*row, *[None] * (width - len(row))]) for row in rows]
-    return lines
+        texts[sheet.title] = "".join(_csv_line([*r, *[None] * (width - len(r))]) for r in rows)
+    return texts
 
 
 def _csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, delimiter="\t").writerow(cells)
-    return line.getvalue()
+    return re.sub(r"\r?\n", "\r", line.getvalue().removesuffix("\r\n")) + "\n"

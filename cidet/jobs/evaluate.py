@@ -52,7 +52,7 @@ def _measure_score_file(job: Job) -> Run:
     columns = _stated_detector(given) | columns
     paths = {key: path for key in _FILES if (path := job.path(key))}
     phase = given["phase"]
-    whole = read_keyed_scores(paths["scores"], paths.get("keys"), phase)
+    whole = read_keyed_scores(paths["scores"], paths.get("keys"), phase, categorical=True)
     _refuse_other_chain(paths["scores"], whole, columns)
     table = keep_families(paths.get("keys", paths["scores"]), whole, given["test_families"])
     asv_scores = read_asv_scores(paths["asv_scores"], phase) if "asv_scores" in paths else None

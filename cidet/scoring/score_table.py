@@ -63,7 +63,10 @@ def value_groups(table: pd.DataFrame, column: str) -> dict[str, np.ndarray]:
     """Row numbers under each known value of `column`, in order of name."""
     if column not in table:
         return {}
-    rows = {str(name): rows for name, rows in table.groupby(column, observed=True).indices.items()}
+    codes, names = table[column].factorize()  # -1 where there is no value
+    order = codes.astype(np.min_scalar_type(-1 - len(names))).argsort(kind="stable")  # by radix
+    _, *groups = np.split(order, np.searchsorted(codes[order], range(len(names))))
+    rows = dict(zip(map(str, names), groups, strict=True))
     return {name: rows[name] for name in sorted(rows) if name not in (ABSENT, "")}
 
 

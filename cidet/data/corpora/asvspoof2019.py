@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cidet.data.audio_files import undoubled
@@ -86,17 +87,17 @@ def with_attack_details(
     """Add the `family` and `method` of each trial's attack, or `-` where it is not `known`."""
     codes, attacks = trials["attack"].factorize()
     rows = [known.get(attack, (ABSENT, ABSENT)) for attack in attacks]
-    details = pd.DataFrame(rows, columns=["family", "method"]).take(codes).set_axis(trials.index)
-    return trials.assign(**details)
+    details = pd.DataFrame(rows, columns=["family", "method"], dtype=trials["attack"].dtype.name)
+    return trials.assign(**details.take(codes).set_axis(trials.index))
 
 
 def is_asvspoof2019(trials: pd.DataFrame) -> bool:
     """Whether `ATTACKS` describes these trials. Ids decide, as ASVspoof 5 reuses attack names."""
-    attacks = set(trials["attack"].unique()) - {ABSENT}
+    attacks, ids = set(trials["attack"].unique()) - {ABSENT}, np.asarray(trials["utterance"])
     return (
         bool(attacks)
         and attacks <= set(ATTACKS)
-        and all(name.startswith(("LA_T_", "LA_D_", "LA_E_")) for name in trials["utterance"].array)
+        and all(name.startswith(("LA_T_", "LA_D_", "LA_E_")) for name in ids)
     )
 
 

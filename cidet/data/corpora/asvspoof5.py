@@ -14,6 +14,7 @@ from cidet.data.corpora.official import (
 )
 from cidet.data.manifest import Manifest, MissingSplitError
 from cidet.errors import InputError
+from cidet.io.columns import masked
 from cidet.io.spreadsheets import ABSENT
 from cidet.io.text_table import read_text_table
 
@@ -48,7 +49,7 @@ def with_uncoded_named(rows: pd.DataFrame) -> pd.DataFrame:
     """Beside coded trials, `-` is a condition of its own and not a missing value."""
     if "codec" not in rows or (uncoded := rows["codec"].isin([ABSENT])).all():
         return rows
-    return rows.assign(codec=rows["codec"].mask(uncoded, "none"))
+    return rows.assign(codec=masked(rows["codec"], uncoded, "none"))
 
 
 def _find_protocols(root: Path) -> Path:

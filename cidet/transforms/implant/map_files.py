@@ -12,7 +12,7 @@ import yaml
 from cidet.errors import InputError, did_you_mean
 from cidet.io.columns import NO_VALUE, TableForm, parse_numbers, parse_words, refuse_rows
 from cidet.io.files import check_file
-from cidet.io.text_table import read_fields, read_lines
+from cidet.io.text_table import read_fields, read_sheets
 from cidet.transforms.implant.maps import Device, ElectrodeError, PatientMap
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ class _MapForm(TableForm):
 def _yaml_rows(path: Path, form: TableForm) -> pd.DataFrame:
     """As `read_fields` gives a table. What stands beside `electrodes` holds for every row."""
     try:
-        top = _entries(path, yaml.compose("".join(read_lines(path)[""]), yaml.SafeLoader), form)
+        top = _entries(path, yaml.compose(read_sheets(path)[""], yaml.SafeLoader), form)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     listed = top.pop("electrodes", None)
