@@ -88,8 +88,8 @@ def checked_under(group: str) -> Callable[[_Target], _Target]:
 
 def check(name: str, value: Any, kind: Any) -> None:
     """Refuse a value that does not fit the annotation `kind`, in words made from it."""
-    if kind is bool and isinstance(value, bool):  # so that most commands never import pydantic
-        return
+    if type(value) in (bool, NoneType) and type(value) in (kind, *_alternatives(kind)):
+        return  # so that most commands never import pydantic
     if get_origin(kind) in (dict, Mapping) and isinstance(value, Mapping):
         for key, each in value.items():
             check(f"{name}.{key}", each, get_args(kind)[1])
@@ -101,6 +101,10 @@ def check(name: str, value: Any, kind: Any) -> None:
     elif (words := _words(kind)) and not any(map(_fits(kind), spellings)):
         hint = did_you_mean(value, get_args(kind) * (get_origin(kind) is Literal))
         raise InputError(f"{name} must be {words}; not {value!r}.{hint}")
+
+
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
 
 
 @functools.cache

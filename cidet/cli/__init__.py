@@ -7,6 +7,7 @@ import sys
 
 from cidet import __version__
 from cidet.errors import closest, did_you_mean
+from cidet.runtime.imports import start_helper, without_collecting
 
 COMMANDS = {
     "train": "train a detector behind a simulator, then score the eval split",
@@ -31,6 +32,7 @@ COMMANDS = {
 }
 _RESUMING = ("train", "explain")
 _DATA_VERBS = ("download", "check")
+_FOR_THE_DET_PLOT = "matplotlib.figure", "matplotlib.backends.backend_agg", "cidet.scoring.det_plot"
 
 
 def main() -> None:
@@ -42,10 +44,7 @@ def main() -> None:
         verb, *arguments = arguments or ["--help"]
         command = f"study {verb}"
     if command in COMMANDS:
-        # The collector would spend a fifth of a short command on scanning libraries.
-        atexit.register(gc.freeze)
-        if command not in ("train", "explain"):  # where a cycle may hold large activations
-            gc.set_threshold(50_000)
+        _prepare_process(command, arguments)
         run_command(command, arguments)
     elif command in ("-sc", "--shell-completion"):
         _complete([command, *arguments])
@@ -61,15 +60,29 @@ def main() -> None:
 
 
 def run_command(command: str, arguments: list[str] | None = None) -> None:
-    arguments = with_verb_as_setting(command, sys.argv[1:] if arguments is None else arguments)
+    """Without `arguments`, the command is this whole process, and takes the command line's."""
+    if arguments is None:
+        _prepare_process(command, arguments := sys.argv[1:])
     try:
-        from cidet.cli.entry import launch
+        with without_collecting():
+            from cidet.cli.entry import launch
 
-        launch(command, arguments)
+        launch(command, with_verb_as_setting(command, arguments))
     except KeyboardInterrupt as interrupt:
         advice = ["The same command carries on from what was last saved."] * (command in _RESUMING)
         print("\nInterrupted.", *getattr(interrupt, "__notes__", advice), file=sys.stderr)
         sys.exit(130)
+
+
+def _prepare_process(command: str, arguments: list[str]) -> None:
+    atexit.register(gc.freeze)  # The collector would scan every library once more.
+    if command not in ("train", "explain"):  # where a cycle may hold large activations
+        gc.set_threshold(50_000)
+    if command == "evaluate" and any(each.startswith("scores=") for each in arguments):
+        from cidet.runtime.caches import give_matplotlib_a_folder
+
+        give_matplotlib_a_folder()
+        start_helper(_FOR_THE_DET_PLOT)
 
 
 def with_verb_as_setting(command: str, arguments: list[str]) -> list[str]:

@@ -29,6 +29,7 @@ from cidet.runtime.caches import give_matplotlib_a_folder
 from cidet.runtime.cautions import recording_cautions
 from cidet.runtime.composition import composed, new_hydra
 from cidet.runtime.config_folder import CONFIG_FOLDER, user_folders, using_folders
+from cidet.runtime.imports import without_collecting
 
 _EXPECTED = (InputError, OSError, HydraException, OmegaConfBaseException, yaml.YAMLError)
 _CPUS_PER_GPU = 8
@@ -104,11 +105,13 @@ class _Task:
     def __call__(self, config: DictConfig) -> JobOutcome:
         """A failure is reported at once: in a sweep, Hydra would hold it back until the end."""
         give_matplotlib_a_folder()
+        command = self.translation.command.replace("_", ".")
         try:
             with using_folders(self.folders), recording_cautions():
                 job = self.translation.job(config, HydraConfig.get())
-                module = f"cidet.cli.{self.translation.command.replace('_', '.')}"
-                return JobOutcome.of(importlib.import_module(module).run(job))
+                with without_collecting():
+                    module = importlib.import_module(f"cidet.cli.{command}")
+                return JobOutcome.of(module.run(job))
         except _EXPECTED as error:
             cause = f"Error: {_message_of(error)}"
         except Exception:

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override
 from hydra.types import RunMode
-from omegaconf import OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from cidet.cli.output_folders import output_folder
 from cidet.cli.translation import Translation
@@ -25,6 +26,7 @@ from cidet.errors import InputError, did_you_mean
 from cidet.jobs.job import DEFAULT_ROOT, Job, folder_name
 from cidet.runs.folder import RunFolder, SweepFolder
 from cidet.runtime.cautions import recording_cautions
+from cidet.runtime.imports import without_collecting
 
 _POLL_S = 2
 
@@ -63,6 +65,8 @@ class Sweep:
         translation.swept = list(dict.fromkeys(each.key_or_group for each in swept))
         self.is_search = not hydra.sweeper._target_.endswith("BasicSweeper")
         self._runs_elsewhere = "submitit" in hydra.launcher._target_
+        if hydra.launcher._target_.endswith("BasicLauncher"):  # Others would pickle the configs.
+            _compose_each_once(loader)
         output_dir = output_folder(hydra, self._config.get("output_dir"))
         self._root = Path(str(output_dir or DEFAULT_ROOT)).expanduser().resolve()
         # The same each time that this sweep is run, so that resumed jobs stay in its W&B group.
@@ -113,7 +117,7 @@ class Sweep:
                 f"{each.get_key_element()}={value}" for value in each.sweep_string_iterator()
             ]
             if each.is_sweep_override()
-            else [str(each.input_line)]
+            else [f"{each.get_key_element()}={each.get_value_element_as_str()}"]
             for each in self._parsed
             if not (self.is_search and each.is_sweep_override())
         }
@@ -128,7 +132,8 @@ class Sweep:
         return jobs
 
     def _plan(self, jobs: list[Job]) -> list[RunFolder]:
-        from cidet.jobs.train import plan_sweep  # slow to import
+        with without_collecting():
+            from cidet.jobs.train import plan_sweep  # slow to import
 
         return plan_sweep(SweepFolder(self._root), jobs)
 
@@ -179,6 +184,20 @@ class Sweep:
         if runs:
             _compare([run.path for run in runs], ["dev_eer"])
         print(f"\nThe sweeper's own results: {Path(self._config.hydra.sweep.dir).resolve()}")
+
+
+def _compose_each_once(loader: Any) -> None:
+    """The plan, Hydra's check and the launcher each ask for every job's config."""
+    compose, configs = loader.load_sweep_config, {}
+
+    def remembered(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        if (key := tuple(sweep_overrides)) not in configs:
+            configs[key] = compose(master_config, sweep_overrides)
+        config = deepcopy(configs[key])
+        OmegaConf.copy_cache(master_config, config)  # as Hydra does, so that jobs agree on ${now:}
+        return config
+
+    loader.load_sweep_config = remembered
 
 
 def _compare(folders: list[Path], columns: list[str]) -> None:

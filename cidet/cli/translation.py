@@ -1,20 +1,23 @@
 """From a config that Hydra has composed to a job."""
 
+import json
 import logging
-from copy import deepcopy
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
+from hydra import __version__ as hydra_version
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from cidet.cli.output_folders import job_subfolder, output_folder
 from cidet.errors import InputError, closest
+from cidet.io.files import short_digest, write_text
 from cidet.jobs.job import Job
 from cidet.runs.identity import RECORDS, flattened
+from cidet.runtime.caches import data_cache
 from cidet.runtime.composition import composed, config_option, new_hydra, options, plain
 from cidet.runtime.config_folder import CONFIG_FOLDER, user_folders
 from cidet.settings import check
@@ -35,8 +38,7 @@ class Translation:
 
     @classmethod
     def of(cls, command: str) -> "Translation":
-        config = deepcopy(_defaults.__wrapped__(command) if user_folders() else _defaults(command))
-        return cls(command, config, list(config.pop("hydra")["runtime"]["choices"]))
+        return cls(command, *(_defaults(command) if user_folders() else _kept_defaults(command)))
 
     def job(self, config: DictConfig, hydra: Any) -> Job:
         """`hydra` is Hydra's own node of the config."""
@@ -115,7 +117,21 @@ def _stated_keys(hydra: Any) -> list[str]:
     return stated
 
 
-@cache
-def _defaults(command: str) -> Any:
-    """cidet's own files stay as they are while it runs, unlike the user's."""
-    return OmegaConf.to_container(composed(command))
+def _defaults(command: str) -> tuple[dict[str, Any], list[str]]:
+    """The command's settings and its groups."""
+    config: Any = OmegaConf.to_container(composed(command))
+    return config, list(config.pop("hydra")["runtime"]["choices"])
+
+
+def _kept_defaults(command: str) -> tuple[dict[str, Any], list[str]]:
+    """From the cache while no YAML file has changed, as composing is a tenth of a short command."""
+    files = sorted(CONFIG_FOLDER.rglob("*.yaml"))
+    digest = short_digest(hydra_version, *map(str, files), *map(Path.read_bytes, files))
+    kept = data_cache("defaults") / f"{command}.json"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        settings, groups = json.loads(kept.read_bytes())[digest]
+        return settings, groups
+    defaults = _defaults(command)
+    with suppress(OSError):
+        write_text(kept, json.dumps({digest: defaults}))
+    return defaults

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from cidet.errors import InputError
 from cidet.io.spreadsheets import without_guards, write_csv
 from cidet.runs.folder import RunFolder
+from cidet.runtime.imports import meanwhile
 from cidet.scoring import (
     Calibration,
     compute_metrics,
@@ -48,9 +49,10 @@ class Result:
         return eer_breakdown(self.table, self.metrics)
 
     def write(self, folder: RunFolder) -> None:
-        write_score_table(folder.scores, self.table)
-        write_csv(folder.breakdown, self.breakdown)
-        save_det_plot(self.table, folder.det_plot, self.metrics["title"])
+        plotted = self.table.filter(["label", "family", "score"])
+        with meanwhile(partial(save_det_plot, plotted, folder.det_plot, self.metrics["title"])):
+            write_score_table(folder.scores, self.table)
+            write_csv(folder.breakdown, self.breakdown)
         folder.write_metrics(self.metrics)
 
 

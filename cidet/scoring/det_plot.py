@@ -3,15 +3,10 @@
 from itertools import cycle
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
 from numpy.typing import ArrayLike
 
 from cidet.io.files import atomic_path
@@ -19,6 +14,11 @@ from cidet.io.palette import LINE_COLOURS
 from cidet.scoring.metrics import shown_eer, spelt_eer
 from cidet.scoring.operating_points import OperatingPoints
 from cidet.scoring.score_table import finite_scores, spoof_groups, spoof_rows
+
+if TYPE_CHECKING:  # Matplotlib is slow to import, and a command may leave that to its helper.
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
 _FAMILY_STYLES = list(zip(LINE_COLOURS, ["--", "-.", ":", "--"], strict=False))
 _FAMILY_NAMES = {"tts": "TTS", "vc": "VC", "tts_vc": "TTS and VC"}
@@ -36,7 +36,7 @@ class DetAxes:
 
     def __init__(
         self,
-        axes: Axes,
+        axes: "Axes",
         lowest: float = 0.005,
         highest: float = 0.85,
         *,
@@ -44,6 +44,9 @@ class DetAxes:
         labelled: str = "xy",
         lowest_label: str | None = None,
     ) -> None:
+        from matplotlib.collections import LineCollection
+        from matplotlib.ticker import NullLocator
+
         self.axes, self._lowest = axes, lowest
         shown = [percent for percent in _TICKS_PERCENT if 1.8 * lowest < percent / 100 < highest]
         shown = shown[is_small :: 1 + is_small]
@@ -65,7 +68,7 @@ class DetAxes:
 
     def plot(
         self, p_false_accept: ArrayLike, p_miss: ArrayLike, clipped: bool = True, **style: Any
-    ) -> Line2D:
+    ) -> "Line2D":
         """A curve that is not `clipped` leaves the frame instead of running along it."""
         deviate = self._clipped_deviates if clipped else _deviates
         return self.axes.plot(deviate(p_false_accept), deviate(p_miss), **style)[0]
@@ -85,8 +88,10 @@ def save_det_plot(table: pd.DataFrame, path: Path, title: str) -> None:
         det_figure(table, title).savefig(scratch, dpi=150)
 
 
-def det_figure(table: pd.DataFrame, title: str) -> Figure:
+def det_figure(table: pd.DataFrame, title: str) -> "Figure":
     """DET curves on normal-deviate axes, pooled and per family, with a dot at each EER."""
+    from matplotlib.figure import Figure
+
     scores, spoof = finite_scores(table), spoof_rows(table)
     pooled = OperatingPoints(scores[~spoof], scores[spoof])
     curves = [("All spoofs", pooled, ("black", "-"))]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from cidet.errors import InputError
 from cidet.io.spreadsheets import ABSENT
@@ -146,7 +146,7 @@ def _real_totals(
         recordings, devs = scores[:, :windows], np.sort(scores[:, windows:])
         evidence = _evidence(np.array([*map(np.searchsorted, devs, recordings)]), devs.shape[1])
         if has_tail:
-            rarity = special.log_ndtr(devs[:, :1]) - special.log_ndtr(recordings)
+            rarity = scipy.special.log_ndtr(devs[:, :1]) - scipy.special.log_ndtr(recordings)
             evidence += rarity.clip(0, _MOST_TAIL_EVIDENCE)
         part[:] = _best_totals(evidence.T)
     return totals
@@ -154,7 +154,7 @@ def _real_totals(
 
 def _correlation(scores: np.ndarray, speakers: pd.Series) -> float:
     """An upper confidence limit of the intraclass correlation, by one-way analysis of variance."""
-    normal = special.ndtri(pd.Series(scores, speakers.index).rank() / (len(scores) + 1))
+    normal = scipy.special.ndtri(pd.Series(scores, speakers.index).rank() / (len(scores) + 1))
     groups = normal.groupby(speakers)
     sizes, means = groups.size(), groups.mean()
     between_df, within_df = len(sizes) - 1, sizes.sum() - len(sizes)
@@ -163,7 +163,7 @@ def _correlation(scores: np.ndarray, speakers: pd.Series) -> float:
         return _UNKNOWN_CORRELATION
     between = sizes @ (means - np.average(means, weights=sizes)) ** 2
     ratio = (between / between_df) / (within / within_df)
-    ratio /= special.fdtri(between_df, within_df, 1 - _CORRELATION_CONFIDENCE)
+    ratio /= scipy.special.fdtri(between_df, within_df, 1 - _CORRELATION_CONFIDENCE)
     size = (sizes.sum() - sizes @ sizes / sizes.sum()) / between_df
     return max(float((ratio - 1) / (ratio - 1 + size)), _LEAST_CORRELATION)
 
