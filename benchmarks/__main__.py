@@ -21,6 +21,7 @@ from benchmarks.table import print_table
 SECTIONS = {
     "simulators": "Simulators",
     "channels": "Channels",
+    "preprocessor": "The pre-processor",
     "detectors": "Detectors",
     "vtr": "The vocal-tract fit",
     "metrics": "Metrics",

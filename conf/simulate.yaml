@@ -2,6 +2,7 @@ defaults:
   - command
   - _self_
   - channel: none
+  - preprocessor: none
   - simulator: ace
   - trainer: default
 

@@ -3,6 +3,7 @@ defaults:
   - _self_
   - dataset: demo
   - channel: none # what everyone listens through, such as phone
+  - preprocessor: none # and then through this: learned, with its weights_file
   - simulator: none # what hearing people listen through after that
 
 study: null # a new folder

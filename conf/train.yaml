@@ -4,6 +4,7 @@ defaults:
   - _self_
   - dataset: demo
   - channel: none # or several in a row, such as room+noise+phone
+  - preprocessor: none # or learned, between the channel and the implant
   - simulator: none
   - augment: none
   - trainer: default

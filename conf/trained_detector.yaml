@@ -3,6 +3,7 @@ defaults:
   - _self_
   - dataset: null
   - channel: null
+  - preprocessor: null
   - simulator: null
   - detector: null
   - trainer: default
@@ -16,6 +17,7 @@ dataset:
   name: null
   root: null # the corpus, like the simulator, is by default the checkpoint's
 channel: {name: null}
+preprocessor: {name: null}
 simulator: {name: null}
 detector: {name: null}
 trim_silence: null # true or false; by default as in training

@@ -22,6 +22,7 @@ _SHOWN = {
     "train": [],
     "evaluate": [],
     "load": [],
+    "load_preprocessor": [],
     "Chain": ["forward", "label"],
     "Pipeline": ["forward", "score", "under"],
     "Run": ["metrics", "scores", "per_attack", "history", "settings", "best_checkpoint"],

@@ -73,7 +73,7 @@ def overrides_of(words: list[str], groups: Collection[str], is_multirun: bool) -
     # Hydra looks for these groups' settings in their default options, which are not the ones used.
     unknown = [group for group in groups if group in swept]
     if "experiment" in groups and any(word.startswith("checkpoint=") for word in words):
-        unknown += ["detector", "dataset", "channel", "simulator"]
+        unknown += ["detector", "dataset", "channel", "preprocessor", "simulator"]
     lines: list[str] = []
     for each in parsed:
         line, key = str(each.input_line), each.key_or_group

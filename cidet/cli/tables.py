@@ -11,6 +11,7 @@ from rich.table import Table
 from cidet.jobs.results import Run
 from cidet.scoring import shown_eer
 from cidet.scoring.metrics import spelt_eer
+from cidet.scoring.score_table import JOINT, JOINT_MARK
 
 ALREADY_FINISHED = "This job had already finished there. Delete the folder to run it again."
 
@@ -54,7 +55,8 @@ def show_run(run: Run) -> None:
         else ""
     )
     shortened = " This run was shortened, and is no result." * bool(metrics.get("shortened_by"))
-    print(f"{spelt_eer(metrics['eer'], metrics['tie_aware_eer'])}{place}{dev}.{shortened}")
+    joint = f" This detector was {JOINT_MARK}." * (JOINT in metrics)
+    print(f"{spelt_eer(metrics['eer'], metrics['tie_aware_eer'])}{place}{dev}.{shortened}{joint}")
 
 
 def show_comparison(jobs: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> None:
@@ -66,7 +68,10 @@ def show_comparison(jobs: Mapping[str, Mapping[str, Any]], columns: Sequence[str
     table = pd.DataFrame(
         {headings[key]: [_figure(each, key) for each in jobs.values()] for key in columns},
         index=[
-            name + " (shortened)" * bool(each.get("shortened_by")) for name, each in jobs.items()
+            name
+            + " (shortened)" * bool(each.get("shortened_by"))
+            + f" ({JOINT_MARK})" * (JOINT in each)
+            for name, each in jobs.items()
         ],
     )
     if columns:

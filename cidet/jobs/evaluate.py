@@ -16,7 +16,7 @@ from cidet.jobs.results import Result, Run
 from cidet.jobs.tracking import tracked
 from cidet.runs.inputs import has_finished
 from cidet.scoring import Calibration, tie_aware_eer
-from cidet.scoring.score_table import class_scores
+from cidet.scoring.score_table import JOINT, class_scores
 from cidet.settings import Seed, check
 
 _FILES = ("scores", "keys", "asv_scores", "dev_scores", "dev_keys")
@@ -102,12 +102,17 @@ def _stated_chain(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, A
         return {}, {}
     if given["simulator"]["name"] is None:
         raise InputError("Name the scores' simulator too. For no implant, add simulator=none.")
-    from cidet.transforms.chain import Chain, chain_columns, channel_record  # imports torch
+    from cidet.transforms.chain import Chain, chain_columns, stage_records  # imports torch
 
+    if "preprocessor" in stages:  # A frozen one's digest is all that a label needs.
+        own = stages["preprocessor"].items()
+        stages["preprocessor"] = {key: each for key, each in own if key != "weights_file"}
     chain = Chain.from_settings(stages | {"trim_silence": given["trim_silence"] or False})
     columns = chain_columns(test=chain.settings)
+    if stages.get("preprocessor", {}).get("name") == "learned":
+        columns[JOINT] = True
     labels = {"simulator_label": columns["test_simulator"], "chain_label": chain.label}
-    return chain.settings | channel_record(chain.settings) | labels, columns
+    return chain.settings | stage_records(chain.settings) | labels, columns
 
 
 def _chain_in(table: pd.DataFrame) -> dict[str, Any]:

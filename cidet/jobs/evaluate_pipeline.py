@@ -39,9 +39,10 @@ def _evaluate(job: Job, hardware: Hardware, scratch: Path) -> tuple[Path, bool]:
     training = pipeline.provenance.training
     tested = Selected.load(pipeline.provenance.dataset, given["split"], given["test_families"])
     tested = tested.sampled(given["sample"], training.seed if training else 0)
-    tested, prepare_dev, has_channel = _as_served(tested, scratch / str(ranks.rank()))
-    if has_channel and not any(is_under(key, ("channel",)) for key in job.chosen):
-        pipeline = pipeline.under({"channel": None})  # It is in the recordings already.
+    own_scratch, at_hand = scratch / str(ranks.rank()), pipeline.chain.preprocessor
+    tested, prepare_dev, served = _as_served(tested, own_scratch, at_hand)
+    for stage in (s for s in served if not any(is_under(key, (s,)) for key in job.chosen)):
+        pipeline = pipeline.under({stage: None})  # It is in the recordings already.
     manifest, asv_file = tested.manifest, job.path("asv_scores")
     evaluator = Evaluator(pipeline, hardware, prepare_dev, given["examples"])
     phase = tested.dataset.get("phase", "eval")
@@ -69,25 +70,25 @@ def _evaluate(job: Job, hardware: Hardware, scratch: Path) -> tuple[Path, bool]:
 
 
 def _as_served(
-    tested: Selected, scratch: Path
-) -> tuple[Selected, Callable[[Manifest], Manifest] | None, bool]:
-    """For a survey's pool, also how to prepare dev in the same way, and whether by a channel."""
+    tested: Selected, scratch: Path, preprocessor: object
+) -> tuple[Selected, Callable[[Manifest], Manifest] | None, list[str]]:
+    """For a survey's pool, also how to prepare dev in the same way, and by which stages."""
     if tested.manifest.corpus != "custom":
-        return tested, None, False
+        return tested, None, []
     from cidet.jobs.survey import survey_channel
     from cidet.study.virtual import as_served, prepared_alike  # slow to import
 
     manifest, protocol = as_served(tested.manifest)
     if protocol is None:
-        return tested, None, False
+        return tested, None, []
     scratch.mkdir()
     notice = " ".join(filter(None, [manifest.notice, *protocol.channel_notes])) or None
 
     def prepare(dev: Manifest) -> Manifest:
-        return prepared_alike(dev, protocol, scratch, survey_channel(protocol, dev))
+        return prepared_alike(dev, protocol, scratch, survey_channel(protocol, dev, preprocessor))
 
     return (
         replace(tested, manifest=replace(manifest, notice=notice)),
         prepare,
-        bool(protocol.channel),
+        list(protocol.stages),
     )

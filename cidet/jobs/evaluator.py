@@ -25,7 +25,7 @@ from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware
 from cidet.training.simulation import heard_singly
 from cidet.training.trials import Selected
-from cidet.transforms.chain import chain_label, channel_record
+from cidet.transforms.chain import chain_label, stage_records
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Evaluator:
             "digests": {"weights": self._weights_digest, manifest.split: manifest.digest()},
             "inputs": inputs | {"threshold": {"clips": threshold and threshold["digest"]}},
             "simulator_label": self.pipeline.columns["test_simulator"],
-            **channel_record(chain.settings),
+            **stage_records(chain.settings),
             "chain_label": chain.label,
             "has_own_audio": source.has_own_audio or manifest.has_own_audio,
         }
@@ -168,6 +168,7 @@ class Evaluator:
         split = manifest.split + " (training clips, not a test)" * is_training_data
         shortened_by = training.shortened_by if training else []
         stages = "channel and simulator" if "test_channel" in columns else "simulator"
+        stages = "chain" if "test_preprocessor" in columns else stages
         title = (
             f"{columns['detector']}{' (shortened for debugging)' * bool(shortened_by)} on "
             f"{manifest.corpus} {split}; "

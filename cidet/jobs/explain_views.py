@@ -12,7 +12,7 @@ from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware
 from cidet.transforms import Chain
 from cidet.transforms.build import STAGES
-from cidet.transforms.chain import channel_record, sound_label
+from cidet.transforms.chain import sound_label, stage_records
 
 
 def pipelines_of(job: Job) -> list[Pipeline]:
@@ -32,7 +32,7 @@ def pipelines_of(job: Job) -> list[Pipeline]:
         )
     if clean.chain.trim_silence != implanted.chain.trim_silence:
         raise InputError("Only one of the two trims silence. Set trim_silence=true or false.")
-    if channel_record(clean.settings) != channel_record(implanted.settings):
+    if _channel(clean) != _channel(implanted):
         raise InputError("The two have different channels. Name one for both with channel=.")
     corpora = [each.provenance.dataset["name"] for each in pair if each.provenance.training]
     if len(set(corpora)) > 1 and job.settings["audio"] is None:
@@ -62,7 +62,7 @@ def views_of(job: Job, pipelines: list[Pipeline], hardware: Hardware) -> list[Vi
         return View(name, title, used.detector, used.chain, method)
 
     # Every view has the channel, so that they differ by the implant alone.
-    by_channel = "".join(f" through {label}" for label in channel_record(first.settings).values())
+    by_channel = f" through {channel}" if (channel := _channel(first)) else ""
     views = [view(ORIGINAL, first, f"original audio{by_channel}")]
     if not _has_implant(last):
         return views
@@ -95,4 +95,9 @@ def mismatch_notes(pipelines: list[Pipeline], views: list[View]) -> list[str]:
 
 
 def _has_implant(pipeline: Pipeline) -> bool:
-    return pipeline.settings["simulator"]["name"] != "none"
+    """A pre-processor belongs to the implant, so the view of original audio is without it."""
+    return pipeline.settings["simulator"]["name"] != "none" or "preprocessor" in pipeline.settings
+
+
+def _channel(pipeline: Pipeline) -> str | None:
+    return stage_records(pipeline.settings).get("channel_label")

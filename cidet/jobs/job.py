@@ -34,6 +34,8 @@ class Job:
 
             settings = {**settings, "simulator": with_map_read(settings["simulator"])}
         job = cls({"command": command, "swept": [], **_with_absolute_paths(settings)}, *further)
+        if preprocessor := job.settings.get("preprocessor"):
+            job.settings["preprocessor"] = _identified(preprocessor, job.settings["swept"])
         for split in settings.get("sample", {}).keys() - {"train", "dev", "eval"}:
             raise InputError(f"There is no setting sample.{split}. Choose train, dev or eval.")
         if (output_dir := job.path("output_dir")) and output_dir.is_file():
@@ -114,6 +116,19 @@ def folder_name(text: str) -> str:
     if len(name) <= _MAX_NAME_LENGTH:
         return name
     return f"{name[: _MAX_NAME_LENGTH - 9]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def _identified(preprocessor: dict[str, Any], swept: list[str]) -> dict[str, Any]:
+    """One from a checkpoint is known by its weights."""
+    if preprocessor.get("name") == "none":
+        if len(preprocessor) > 1 and "preprocessor" not in swept:  # There, it is the control.
+            raise InputError("preprocessor=none takes no settings. Write preprocessor=learned.")
+        return {"name": "none"}
+    if preprocessor.get("weights_file") is None:
+        return preprocessor
+    from cidet.training.frozen import frozen_settings  # imports torch
+
+    return frozen_settings(preprocessor)
 
 
 def _override_name(key: str, value: str) -> str:

@@ -11,8 +11,12 @@ from cidet.errors import InputError
 from cidet.extensions.code import value_digest
 from cidet.jobs.job import Job
 from cidet.models import build_detector
+from cidet.runtime.cautions import caution_once
+from cidet.runtime.composition import config_option
+from cidet.scoring.score_table import JOINT, JOINT_CAUTION
 from cidet.settings import check_choice, is_path_setting
 from cidet.training.checkpoint import Checkpoint
+from cidet.training.frozen import with_preprocessor_loaded
 from cidet.training.pipeline import Pipeline
 from cidet.training.provenance import Provenance
 from cidet.transforms import Chain
@@ -28,6 +32,13 @@ To get a detector:
 
 def named_pipeline(job: Job) -> Pipeline:
     """With whatever the job changes of its chain, its corpus and the source of its thresholds."""
+    pipeline = _as_changed(job).knowing_preprocessors_clips()
+    pipeline.chain.refuse_untrained()
+    caution_once([JOINT_CAUTION] * (JOINT in pipeline.columns))
+    return pipeline
+
+
+def _as_changed(job: Job) -> Pipeline:
     given, pipeline = job.settings, _as_stored(job)
     source = pipeline.provenance
     if (root := given.get("training_root")) is not None:
@@ -49,7 +60,9 @@ def named_pipeline(job: Job) -> Pipeline:
     own = pipeline.chain.settings
     changes = {g: _chosen(given[g], own.get(g, {"name": "none"})) for g in STAGES if g in given}
     changes |= {"trim_silence": given["trim_silence"]} if given["trim_silence"] is not None else {}
-    return pipeline if own | changes == own else pipeline.under(changes)
+    if (key := "preprocessor") in own and changes[key] == config_option(key, "learned"):
+        del changes[key]  # With no more said, it is the checkpoint's own.
+    return pipeline if own | changes == own else pipeline.under(with_preprocessor_loaded(changes))
 
 
 def pretrained_pipeline(settings: dict[str, Any], weights: Path | None) -> Pipeline:

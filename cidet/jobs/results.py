@@ -11,6 +11,7 @@ import pandas as pd
 from cidet.errors import InputError
 from cidet.io.spreadsheets import without_guards, write_csv
 from cidet.runs.folder import RunFolder
+from cidet.runtime.cautions import caution_once
 from cidet.runtime.imports import meanwhile
 from cidet.scoring import (
     Calibration,
@@ -21,6 +22,7 @@ from cidet.scoring import (
 )
 from cidet.scoring.det_plot import save_det_plot
 from cidet.scoring.metrics import STANDARD_CONDITIONS
+from cidet.scoring.score_table import JOINT, JOINT_CAUTION, JOINT_MARK
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,9 @@ class Result:
         """`about` says what was scored; it has at least a `title`."""
         metrics = compute_metrics(table, calibration, asv_scores, conditions, are_ratios)
         metrics["notes"] += [note for note in notes if note]
+        if JOINT in table:
+            caution_once([JOINT_CAUTION])
+            about = about | {JOINT: True, "title": f"{about['title']} ({JOINT_MARK})"}
         return cls(table, about | metrics)
 
     @cached_property

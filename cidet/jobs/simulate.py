@@ -15,6 +15,7 @@ from cidet.errors import InputError
 from cidet.io.spreadsheets import write_csv
 from cidet.jobs.job import Job, folder_name
 from cidet.settings import check_choice, check_number
+from cidet.training.frozen import loaded_chain
 from cidet.training.recipe import Hardware
 from cidet.training.seeds import carrier_seed
 from cidet.transforms import Chain, Population, Simulator
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 def simulate(job: Job) -> tuple[str, Recordings]:
     """Gives words for what was done, and the recordings with their failures."""
     settings = _with_one_level(job)
-    chain = Chain.from_settings(settings)
+    chain = loaded_chain(settings)
     simulator, label = chain.simulator, chain.label
     recordings_in(chain)  # or every file would fail for it
     level_dbfs = _speech_level_dbfs(job, settings, simulator)
@@ -52,7 +53,7 @@ def simulate(job: Job) -> tuple[str, Recordings]:
         own = chain
         if isinstance(simulator, Population):
             member = simulator.member(carrier_seed(file.stem))
-            own = Chain.from_settings(settings | {"simulator": member})
+            own = chain.changed({"simulator": member})
             name = targets[file].relative_to(output_dir).as_posix()
             fitting = {key: member[key] for key in Fittings._fields}
             fittings.append({"file": name, "maker": member["name"], **fitting})

@@ -15,6 +15,7 @@ from cidet.jobs.loading import check_described, checkpoint_pipeline, pretrained_
 from cidet.models import GradientDetector
 from cidet.runtime.composition import composed, options, plain
 from cidet.training.checkpoint import Checkpoint, weights_digest
+from cidet.training.frozen import with_preprocessor_loaded
 from cidet.training.pipeline import Pipeline
 from cidet.training.seeds import derived_seed
 from cidet.transforms.build import STAGES
@@ -45,7 +46,8 @@ class StartingPoint:
         has_weights = bool(file or weights or detector.is_pretrained or "pipeline" in job.objects)
         origin = _origin(pipeline) if has_weights else None
         chain = {key: given.get(key, {"name": "none"}) for key in CHAIN_KEYS}
-        pipeline = pipeline.under(copy.deepcopy(job.objects.get("chain", chain)))
+        own = copy.deepcopy(job.objects.get("chain")) or with_preprocessor_loaded(chain)
+        pipeline = pipeline.under(own).knowing_preprocessors_clips()
         if not isinstance(detector, GradientDetector):
             if augmentation_label(given["augment"]) != "none":
                 raise InputError(f"{name} is fitted on clips as they are. Use augment=none.")
@@ -88,12 +90,7 @@ class StartingPoint:
 
     def known_clips(self, own: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The clips behind the first weights have helped to make the new ones too."""
-        earlier = self.pipeline.provenance.known_clips
-        joined = {split: [each, earlier.get(split, each[:0])] for split, each in own.items()}
-        return {
-            s: np.unique(np.vstack(parts), axis=0) if earlier else parts[0]
-            for s, parts in joined.items()
-        }
+        return self.pipeline.provenance.known_clips_with(own)
 
 
 def with_inherited_settings(job: Job) -> Job:

@@ -1,4 +1,4 @@
-"""A survey's channel and simulator as functions of arrays, since `cidet.study` imports no torch."""
+"""A survey's stages as functions of arrays, since `cidet.study` imports no torch."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,30 +8,38 @@ import numpy as np
 from cidet.data import Manifest
 from cidet.errors import InputError
 from cidet.study.survey.design import NO_SIMULATOR
-from cidet.study.survey.protocol import SAMPLE_RATE, Protocol, Simulate
+from cidet.study.survey.protocol import SAMPLE_RATE, SHARED_STAGES, Protocol, Simulate
 
 
 def survey_protocol(settings: dict[str, Any]) -> Protocol:
-    protocol, channel = Protocol.chosen(settings), settings["channel"]
-    if channel == {"name": "none"}:
+    protocol = Protocol.chosen(settings)
+    stages = {g: settings[g] for g in SHARED_STAGES if settings[g] != {"name": "none"}}
+    if not stages:
         return protocol
 
-    from cidet.transforms.build import stage_label
+    from cidet.transforms.chain import stage_records
 
-    return replace(protocol, channel=channel, channel_label=stage_label("channel", channel))
+    return replace(protocol, **stages | stage_records(stages))
 
 
-def survey_channel(protocol: Protocol, manifest: Manifest) -> Simulate | None:
-    """For the clips of this manifest."""
-    if protocol.channel is None:
+def survey_channel(protocol: Protocol, manifest: Manifest, at_hand: Any = None) -> Simulate | None:
+    """The protocol's channel and then its pre-processor, for the clips of this manifest.
+
+    If the pre-processor `at_hand` is the same, the checkpoint that the study named is not needed.
+    """
+    if not protocol.stages:
         return None
 
-    from cidet.transforms.build import build_stage
+    from cidet.training.frozen import loaded_chain
+    from cidet.transforms import Chain
     from cidet.transforms.channel.base import refuse_clips_as_noise
 
-    channel = build_stage("channel", protocol.channel, SAMPLE_RATE)
-    refuse_clips_as_noise(channel, manifest)
-    return _on_arrays(channel)
+    if (wanted := protocol.preprocessor) and at_hand and at_hand.digest == wanted.get("digest"):
+        chain = Chain(channel=protocol.channel, preprocessor=at_hand)
+    else:
+        chain = loaded_chain({"channel": protocol.channel, "preprocessor": wanted})
+    refuse_clips_as_noise(chain, manifest)
+    return _on_arrays(chain)
 
 
 def survey_simulator(settings: dict[str, Any]) -> tuple[str, Simulate | None]:

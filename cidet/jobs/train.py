@@ -30,6 +30,7 @@ from cidet.runs.folder import RunFolder, SweepFolder
 from cidet.runs.inputs import calibration_digests, chain_inputs, has_finished
 from cidet.runtime.cautions import caution_once
 from cidet.runtime.composition import built
+from cidet.scoring.score_table import JOINT_CAUTION
 from cidet.settings import Seed, check, check_choice
 from cidet.training import ranks
 from cidet.training.batches import Split
@@ -43,7 +44,7 @@ from cidet.training.processes import run_on_all_devices
 from cidet.training.recipe import Hardware, Recipe
 from cidet.training.trials import Selected
 from cidet.training.windows import fit_calibration
-from cidet.transforms.chain import CHAIN_KEYS, chain_label, channel_record, sound_label
+from cidet.transforms.chain import CHAIN_KEYS, chain_label, sound_label, stage_records
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +82,9 @@ def plan_sweep(sweep: SweepFolder, jobs: list[Job]) -> list[RunFolder]:
             raise InputError(f"Two jobs of this sweep would share {folder.path}.")
         folders.append(folder)
         entry = {"folder": os.path.relpath(folder.path.resolve(), sweep.path)}
-        after_channel = {key: each for key, each in settings.items() if key != "channel"}
-        entry |= {"detector": settings["detector"]["name"], "simulator": chain_label(after_channel)}
-        entries.append(entry | channel_record(settings) | {"seed": settings["seed"]})
+        last = {key: settings[key] for key in ("simulator", "trim_silence")}
+        entry |= {"detector": settings["detector"]["name"], "simulator": chain_label(last)}
+        entries.append(entry | stage_records(settings) | {"seed": settings["seed"]})
     for folder in folders:
         folder.error.unlink(missing_ok=True)
     if jobs[0].is_in_sweep:
@@ -155,7 +156,7 @@ class _TrainingJob:
             "digests": {each.split: each.digest() for each in manifests},
             "inputs": inputs,
             "simulator_label": pipeline.columns["test_simulator"],
-            **channel_record(given),
+            **stage_records(given),
             "chain_label": pipeline.chain.label,
             "has_own_audio": self.description.has_own_audio,
         }
@@ -180,6 +181,7 @@ class _TrainingJob:
 
     def fit(self, training: Training, tracker: Tracker) -> None:
         caution_once([self.description.shortening_caution] * bool(self.description.shortened_by))
+        caution_once([JOINT_CAUTION] * self.description.is_joint)
         choice, callbacks, arguments = self._lightning
         # Callbacks that log refuse to run in a process without a logger.
         loggers = tracker.lightning_loggers() if ranks.is_main() else DummyLogger()

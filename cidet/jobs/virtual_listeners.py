@@ -27,7 +27,7 @@ from cidet.runtime.progress import progress_bar
 from cidet.settings import check_number
 from cidet.study.model import save_fit, summary
 from cidet.study.survey.pool import passed_over_note
-from cidet.study.survey.protocol import Protocol
+from cidet.study.survey.protocol import SHARED_STAGES, Protocol
 from cidet.study.trials import write_trials
 from cidet.study.virtual import Audible, VirtualListener, fit_crowd, listener_table
 from cidet.training.batches import Split
@@ -36,7 +36,7 @@ from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware
 from cidet.training.seeds import derived_seed
 from cidet.training.trials import Selected
-from cidet.transforms import Population, simulator_label
+from cidet.transforms import Chain, Population, simulator_label
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +53,14 @@ def simulate_listeners(job: Job) -> tuple[Path, str]:
     hardware = _checked_settings(job)
     folder = job.folder(job.name(["virtual", time.strftime("%Y%m%d-%H%M%S")], ())).path
     _refuse_overwriting(folder)
-    tested, pipeline = _tested_clips(job, named_pipeline(job))
+    tested, pipeline = _tested_clips(job, named := named_pipeline(job))
     evaluator = Evaluator(pipeline, hardware)
     dev = Audible(evaluator.dev_split().manifest, tested.protocol)
     listeners = _listeners(job.settings, evaluator, dev, tested)
     n_scores = sum(len(each.dev_rows) + len(each.test_rows) for each in listeners)
     log.info("Scoring %d clips for %d virtual listeners.", n_scores, len(listeners))
     with tempfile.TemporaryDirectory(prefix="cidet-") as scratch:
-        trials = _answers(evaluator, listeners, dev, tested, Path(scratch))
+        trials = _answers(evaluator, listeners, dev, tested, Path(scratch), named.chain)
 
     record = {"format_version": FORMAT_VERSION, "cidet_version": __version__, "simulated": True}
     record |= {
@@ -111,8 +111,8 @@ def _listeners(
 ) -> list[VirtualListener]:
     """Each has dev clips of its own, so that the thresholds' errors average out over the crowd."""
     population, listeners = evaluator.pipeline.chain.simulator, []
-    channel = _channel_label(evaluator, tested)
-    group = settings["group"] + f"+{channel}" * (channel != "none")  # as people's groups are named
+    heard = (each for each in _stage_labels(evaluator, tested).values() if each != "none")
+    group = "+".join([settings["group"], *heard])  # as people's groups are named
     assert isinstance(population, Population)
     require_both_classes("The set of clips to judge", tested.manifest.trials["label"])
     dev_row_of = pd.Index(dev.utterances).get_indexer(tested.utterances)
@@ -126,8 +126,10 @@ def _listeners(
     return listeners
 
 
-def _channel_label(evaluator: Evaluator, tested: Audible) -> str:
-    return tested.protocol.channel_label or evaluator.pipeline.columns.get("test_channel", "none")
+def _stage_labels(evaluator: Evaluator, tested: Audible) -> dict[str, str]:
+    columns = evaluator.pipeline.columns
+    own = {each: columns.get(f"test_{each}", "none") for each in SHARED_STAGES}
+    return own | tested.protocol.stages
 
 
 def _answers(
@@ -136,9 +138,10 @@ def _answers(
     dev: Audible,
     tested: Audible,
     scratch: Path,
+    named: Chain,
 ) -> pd.DataFrame:
-    dev_clips = _DrawnClips(evaluator, dev, [each.dev_rows for each in listeners], scratch)
-    test_clips = _DrawnClips(evaluator, tested, [each.test_rows for each in listeners], scratch)
+    dev_clips = _DrawnClips(evaluator, dev, [e.dev_rows for e in listeners], scratch, named)
+    test_clips = _DrawnClips(evaluator, tested, [e.test_rows for e in listeners], scratch, named)
     answers = []
     with progress_bar("Virtual listeners", len(listeners), "listener") as bar:
         for each in listeners:
@@ -164,9 +167,11 @@ def _notes(evaluator: Evaluator, dev: Audible, tested: Audible) -> list[str]:
             f"The detector was trained under {trained}, not {used}, so a fitting "
             "may do worse merely because it is unfamiliar."
         )
-    own = evaluator.pipeline.columns.get("train_channel", "none")
-    if own != (heard := _channel_label(evaluator, tested)):
-        notes.append(f"The detector was trained with the channel {own}, and hears {heard} here.")
+    for stage, heard in _stage_labels(evaluator, tested).items():
+        if (own := evaluator.pipeline.columns.get(f"train_{stage}", "none")) != heard:
+            notes.append(
+                f"The detector was trained with the {stage} {own}, and hears {heard} here."
+            )
     if settings["trim_silence"] and not (training and training.chain["trim_silence"]):
         notes.append(
             "The detector was trained with silent edges, which these clips lack. If it relies on "
@@ -208,13 +213,13 @@ def _tested_clips(job: Job, pipeline: Pipeline) -> tuple[Audible, Pipeline]:
     changes = {"trim_silence": tested.protocol.record["trim_silence"]}
     if source := study or responses:
         _refuse_other_audio(job, source, tested.protocol)
-        changes["channel"] = None  # Any that people had is part of their protocol.
+        changes |= dict.fromkeys(SHARED_STAGES)  # Any that people had is part of their protocol.
     return tested, pipeline.under(changes)
 
 
 def _refuse_other_audio(job: Job, source: Path, protocol: Protocol) -> None:
     heard = protocol.record | {"protocol": protocol.name.partition("+")[0]}
-    heard["channel"] = protocol.channel_label or "none"
+    heard |= dict.fromkeys(SHARED_STAGES, "none") | protocol.stages
     for key, value in heard.items():
         if any(is_under(each, (key,)) for each in job.chosen) and job.settings[key] != value:
             raise InputError(
@@ -227,10 +232,16 @@ class _DrawnClips:
     """Prepares and checks, once, only those clips that some listener has drawn."""
 
     def __init__(
-        self, evaluator: Evaluator, clips: Audible, draws: list[np.ndarray], scratch: Path
+        self,
+        evaluator: Evaluator,
+        clips: Audible,
+        draws: list[np.ndarray],
+        scratch: Path,
+        named: Chain,
     ) -> None:
         self._rows = pd.Index(np.unique(np.concatenate(draws)))
-        transmit = None if clips.is_recorded else survey_channel(clips.protocol, clips.manifest)
+        heard = clips.protocol, clips.manifest, named.preprocessor
+        transmit = None if clips.is_recorded else survey_channel(*heard)
         self._checked = evaluator.checked(clips.recorded(self._rows.to_numpy(), scratch, transmit))
 
     def split(self, rows: np.ndarray) -> Split:

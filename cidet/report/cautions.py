@@ -108,6 +108,8 @@ def _departures(model: Model) -> Iterator[str]:
         yield "Each clip had a new carrier every epoch; the paper simulated each clip once."
     if "channel" in settings:
         yield "Trained behind a channel, which the paper does not have."
+    if "preprocessor" in settings:
+        yield "Trained behind a pre-processor, which the paper does not have."
     if settings.get("trim_silence"):
         yield "Silence was trimmed."
     augment = settings.get("augment.name", "none")

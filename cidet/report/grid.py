@@ -22,7 +22,9 @@ from cidet.report.results import (
     ALL,
     CHANNEL,
     CHECKPOINT,
+    PREPROCESSOR,
     TEST_CHANNEL,
+    TEST_PREPROCESSOR,
     TRAINED,
     UNKNOWN,
     Model,
@@ -36,6 +38,8 @@ from cidet.report.versions import MARKS
 from cidet.scoring.intervals import EerEstimate, ResampledEer, mean_eer
 
 NOT_RUN, NOT_SCORED = "not run", "not scored"
+
+_STAGES = CHANNEL, TEST_CHANNEL, PREPROCESSOR, TEST_PREPROCESSOR
 
 
 @dataclass(frozen=True)
@@ -179,9 +183,7 @@ def lay_out(
     for (trials, recipe, settings), own in grouped.items():
         others = [key[2] for key in grouped if key[:2] == (trials, recipe)]
         details = _differing(settings, others)
-        details |= {
-            key: value for key, value in settings if key in ("test trim_silence", TEST_CHANNEL)
-        }
+        details |= {key: value for key, value in settings if key in ("test trim_silence", *_STAGES)}
         details = _without_unset_channels(details)
         seeds = [model for model in models if model.recipe == recipe] or [own[0].model]
         named = _recipe_details(recipe, recipes) | details
@@ -230,15 +232,15 @@ def _intended(models: Sequence[Model], trial_sets: dict[ScoredRun, TrialSet]) ->
 def _recipe_details(recipe: ModelKind, recipes: Iterable[ModelKind]) -> dict[str, Any]:
     alike = [r for r in recipes if (r.detector, r.origin) == (recipe.detector, recipe.origin)]
     details = _differing(recipe.settings, [each.settings for each in alike])
-    details |= {key: value for key, value in recipe.settings if key in (*MARKS.values(), CHANNEL)}
+    details |= {key: value for key, value in recipe.settings if key in (*MARKS.values(), *_STAGES)}
     if recipe.origin == CHECKPOINT:
         details["weights"] = dict(recipe.settings)["weights"]
     return _without_unset_channels(details)
 
 
 def _without_unset_channels(details: dict[str, Any]) -> dict[str, Any]:
-    """A label names a channel wherever there is one, and nowhere else."""
-    return {k: v for k, v in details.items() if v is not None or k not in (CHANNEL, TEST_CHANNEL)}
+    """A label names a channel or a pre-processor wherever there is one, and nowhere else."""
+    return {k: v for k, v in details.items() if v is not None or k not in _STAGES}
 
 
 def _differing(settings: Settings, everyones: Sequence[Settings]) -> dict[str, Any]:

@@ -68,6 +68,7 @@ def _follows_the_paper(result: ScoredRun) -> bool:
         and result.split == "eval"
         and result.measured.counts == OFFICIAL_COUNTS.get((result.corpus, result.split))
         and result.run.channel == model.recipe.channel == CLEAN
+        and result.run.preprocessor == model.recipe.preprocessor == CLEAN
         and result.tested == model.trained
         and result.tested.label in SIMULATORS
     )

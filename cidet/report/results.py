@@ -36,12 +36,14 @@ PUBLISHED, CHECKPOINT, SCORE_FILE = "published weights", "checkpoint", "score fi
 # Settings that hold a channel's label: that of training unless it is none, and that of a test
 # unless it is the same.
 CHANNEL, TEST_CHANNEL = "channel", "test channel"
+PREPROCESSOR, TEST_PREPROCESSOR = "preprocessor", "test preprocessor"  # likewise
 
 # The simulator is an axis of its own, and what chooses the test trials belongs to the test.
 _NOT_OF_THE_RECIPE = (
     *OPERATIONAL_SETTINGS,
     *RECORDS,
     *("command", "seed", "digests", "inputs", "channel", "simulator", "test_families"),
+    "preprocessor",
 )
 
 
@@ -120,8 +122,13 @@ class ModelKind:
     def channel(self) -> str:
         return dict(self.settings).get(CHANNEL, CLEAN)
 
-    def behind(self, channel: str) -> "ModelKind":
-        settings = dict(self.settings) | {CHANNEL: None if channel == CLEAN else channel}
+    @property
+    def preprocessor(self) -> str:
+        return dict(self.settings).get(PREPROCESSOR, CLEAN)
+
+    def behind(self, channel: str, preprocessor: str = CLEAN) -> "ModelKind":
+        stages = {CHANNEL: channel, PREPROCESSOR: preprocessor}.items()
+        settings = dict(self.settings) | {k: None if v == CLEAN else v for k, v in stages}
         return replace(self, settings=_frozen(settings))
 
 
@@ -154,7 +161,7 @@ def trained_models(runs: Sequence[FoundRun]) -> list[Model]:
             alike = [recipe for recipe in planned if recipe.detector == detector]
             recipe = (
                 alike[0] if len(alike) == 1 else ModelKind(detector, UNKNOWN if alike else TRAINED)
-            ).behind(run.channel)
+            ).behind(run.channel, run.preprocessor)
             models.append(
                 Model(run, recipe, SimulatorLabel.of_label(simulator), run.planned["seed"])
             )
@@ -192,7 +199,8 @@ def _trained_model(run: FoundRun) -> Model:
         count = recorded_inputs(run.config).get("trainer", {}).get("device count", 1)
         settings |= {"device count": count} if count > 1 else {}
     recipe = ModelKind(str(flat["detector.name"]), TRAINED, _frozen(settings))
-    return Model(run, recipe.behind(run.channel), run.simulator, run.config["seed"])
+    recipe = recipe.behind(run.channel, run.preprocessor)
+    return Model(run, recipe, run.simulator, run.config["seed"])
 
 
 def _model_of(run: FoundRun, by_folder: Mapping[Path, Model]) -> Model:
@@ -219,7 +227,9 @@ def _model_of(run: FoundRun, by_folder: Mapping[Path, Model]) -> Model:
     identity = {"weights": file, "digest": str(digest)[:8]}
     settings = _frozen(identity | flattened(run.config["detector"], "detector."))
     recipe = ModelKind(str(run.config["detector"]["name"]), PUBLISHED, settings)
-    recipe = recipe.behind(str(run.metrics.get("train_channel", CLEAN)))
+    recipe = recipe.behind(
+        *(str(run.metrics.get(f"train_{s}", CLEAN)) for s in (CHANNEL, PREPROCESSOR))
+    )
     trained = SimulatorLabel.of_label(str(run.metrics.get("train_simulator", CLEAN)))
     return Model(run, recipe if seed is None else replace(recipe, origin=CHECKPOINT), trained, seed)
 
@@ -238,6 +248,8 @@ def _result(run: FoundRun, model: Model) -> ScoredRun:
         settings["test trim_silence"] = config.get("trim_silence")
     if run.channel != model.recipe.channel:
         settings[TEST_CHANNEL] = run.channel
+    if run.preprocessor != model.recipe.preprocessor:
+        settings[TEST_PREPROCESSOR] = run.preprocessor
     corpus, split = str(config["dataset"]["name"]), str(run.metrics["split"])
     for group in ("detector", "channel", "simulator"):
         if (mark := run.versions.get(group)) not in (None, in_training.get(MARKS[group])):

@@ -10,6 +10,7 @@ from cidet.errors import InputError
 from cidet.report.names import CLEAN, SimulatorLabel
 from cidet.runs.folder import RunFolder, SweepFolder
 from cidet.runs.identity import flattened
+from cidet.scoring.score_table import JOINT, JOINT_CAUTION
 
 FINISHED, FAILED, UNFINISHED, MISSING = "finished", "failed", "unfinished", "missing"
 UNREADABLE, LEFT_OUT = "unreadable", "left out"
@@ -39,6 +40,11 @@ class FoundRun:
     def channel(self) -> str:
         """The label of that of its test."""
         return str((self.config or self.planned or {}).get("channel_label", CLEAN))
+
+    @property
+    def preprocessor(self) -> str:
+        """Likewise."""
+        return str((self.config or self.planned or {}).get("preprocessor_label", CLEAN))
 
     @property
     def has_own_audio(self) -> bool:
@@ -114,6 +120,8 @@ def _read(run: FoundRun) -> FoundRun | None:
             run.metrics, run.state = folder.read_metrics(), FINISHED
             if limits := run.metrics.get("shortened_by"):
                 run.set_aside(LEFT_OUT, f"Training was shortened by {' and '.join(limits)}.")
+            elif JOINT in run.metrics:
+                run.set_aside(LEFT_OUT, JOINT_CAUTION)
         elif run.state != FAILED and folder.path.exists():
             run.state = UNFINISHED
     except (InputError, OSError) as error:

@@ -31,6 +31,7 @@ OPERATIONAL_SETTINGS = (
     # What these lead to counts instead, under `digests` or `inputs`.
     "weights_file",
     "compare_file",
+    "preprocessor.weights_file",
     "training_root",
     "threshold_from",
     "trainer.devices",
@@ -40,7 +41,7 @@ OPERATIONAL_SETTINGS = (
 EXTRA_OUTPUTS = ("detector.also_ranges_from",)
 # What a run folder's config holds beside the settings.
 RECORDS = (
-    *("format_version", "cidet_version", "run_id"),
+    *("format_version", "cidet_version", "run_id", "preprocessor_label"),
     *("environments", "channel_label", "simulator_label", "chain_label", "has_own_audio"),
 )
 

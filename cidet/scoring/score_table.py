@@ -11,6 +11,14 @@ from cidet.io.files import check_file
 from cidet.io.spreadsheets import ABSENT, MAX_TABLE_BYTES, repeated_rows, without_guards, write_csv
 
 SCORE_COLUMNS = ["utterance", "speaker", "attack", "label", "score"]
+# A table has this column only if its detector was trained together with a pre-processor.
+JOINT = "trained_jointly"
+JOINT_MARK = "trained with its pre-processor: no result"
+JOINT_CAUTION = (
+    "This detector was trained together with a pre-processor. The two can agree on a private "
+    "signal, so its scores and EER are no result. Judge the pre-processor with a fresh detector: "
+    "train with preprocessor=none,learned preprocessor.weights_file=RUN/best.ckpt -m."
+)
 _EDITED = "If a spreadsheet has saved it again, `cidet evaluate scores=FILE` still reads it."
 
 

@@ -18,6 +18,7 @@ from cidet.models import Detector, build_detector
 from cidet.models.parts.weight_files import load_plain, no_larger_than
 from cidet.scoring import Calibration
 from cidet.transforms.chain import CHAIN_KEYS, chain_label
+from cidet.transforms.preprocessor.stages import JOINT_LABEL
 
 FORMAT_VERSION = 2
 CHAIN_PREFIX = "cidet_chain."  # of the weights of stages that learn
@@ -50,6 +51,14 @@ class Description:
     @property
     def corpus(self) -> str:
         return self.dataset["name"]
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the detector ever learned together with a pre-processor."""
+        labels, origin = [chain_label(self.chain)], self.origin
+        while isinstance(origin, dict):
+            labels, origin = [*labels, str(origin.get("chain"))], origin.get("origin")
+        return any(JOINT_LABEL in each for each in labels)
 
     @property
     def shortening_caution(self) -> str:

@@ -24,6 +24,7 @@ from cidet.io.files import short_digest, write_text
 from cidet.runs.inputs import chain_inputs
 from cidet.runtime.caches import data_cache
 from cidet.runtime.cautions import recording_cautions
+from cidet.scoring.score_table import JOINT_CAUTION
 from cidet.scoring.verdicts import FALSE_ALARM_RATE, RecordingCalibration, judged
 from cidet.settings import check_count, plain_value
 from cidet.training.batches import Split
@@ -52,6 +53,7 @@ class Judge:
         """With `uses_dataset`, the threshold comes from the corpus in the pipeline's provenance."""
         self._pipeline, self._device = pipeline.without_stale_calibrations(), device
         recordings_in(pipeline.chain)  # or every file would fail for it
+        pipeline.chain.refuse_untrained()
         self.calibration, self._source = self._calibrated(uses_dataset)
         self._preparation = Preparation()
         if self.calibration is not None:
@@ -82,6 +84,8 @@ class Judge:
         notes = [f"A higher score means bona fide. The detector heard the speech through: {heard}."]
         if training and training.shortened_by:
             notes.append(training.shortening_caution)
+        if training and training.is_joint:
+            notes.append(JOINT_CAUTION)
         if training and training.corpus == "demo":
             notes.append(
                 "It was trained on the demo corpus, so its verdicts are not to be relied on."

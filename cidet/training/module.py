@@ -88,9 +88,12 @@ class TrainingModule(ScoringModule):
             lending(groups[0].cache),
         ):
             loss = detector.loss(clips.waveform, clips.lengths, clips.is_bonafide)
+        loss = loss + self.pipeline.penalty(groups)
+        if self.step == 0 and clips.waveform.requires_grad:
+            clips.waveform.retain_grad()
         self.manual_backward(self.scaler.scale(loss / self.recipe.accumulate_grad_batches))
         if self.step == 0:
-            self._check_chain_learns()
+            self._check_chain_learns(clips.waveform)
         self.step += 1
         if self.is_between_updates:
             self._update()
@@ -140,9 +143,9 @@ class TrainingModule(ScoringModule):
                 schedule.step()
         self.scaler.update()
 
-    def _check_chain_learns(self) -> None:
+    def _check_chain_learns(self, heard: Tensor) -> None:
         learnt = [each for each in self.pipeline.chain.parameters() if each.requires_grad]
-        if learnt and all(each.grad is None for each in learnt):
+        if learnt and heard.grad is None:  # A penalty reaches them whatever the detector does.
             raise InputError(
                 "The chain has parameters, but no gradient reaches them through this detector. "
                 "Choose another detector, or give them requires_grad=False."

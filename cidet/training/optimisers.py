@@ -33,7 +33,7 @@ class OptimiserChoice:
         """`steps` counts an epoch's steps of the optimiser. Stages that learn get Adam."""
         assert isinstance(pipeline.detector, GradientDetector)
         own = pipeline.detector.schedules(recipe.learning_rate, recipe.max_epochs, steps)
-        if learnt := [each for each in pipeline.chain.parameters() if each.requires_grad]:
+        if learnt := pipeline.chain.parameter_groups(recipe.learning_rate):
             own = [*own, _constant(torch.optim.Adam(learnt, recipe.learning_rate))]
         if self.is_detectors_own:
             return own

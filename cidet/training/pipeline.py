@@ -18,6 +18,7 @@ from cidet.extensions import offer
 from cidet.models import Clips, Detector, GradientDetector, architectures, detector_class
 from cidet.models.parts.crops import clip_lengths, crop_starts, tiled_crop
 from cidet.runs.inputs import calibration_digests
+from cidet.scoring.score_table import JOINT
 from cidet.settings import arguments_of
 from cidet.training.batches import Batch
 from cidet.training.checkpoint import CHAIN_PREFIX, Checkpoint, weights_digest
@@ -25,6 +26,7 @@ from cidet.training.provenance import Provenance
 from cidet.transforms import Chain
 from cidet.transforms.chain import chain_columns, sound_label
 from cidet.transforms.precision import full_precision
+from cidet.transforms.preprocessor import LearnedPreprocessor
 from cidet.transforms.simulator import PerClip
 
 if TYPE_CHECKING:
@@ -90,17 +92,21 @@ class Pipeline(nn.Module):
         if isinstance(chain, Chain):
             return Pipeline(self.detector, chain, self.provenance)
         old = self.chain
-        new = Chain.from_settings(old.settings | dict(chain), old.sample_rate)
+        new = old.changed(chain)
         for group, stage in new.stages.items():
             earlier = getattr(old.stages, group, None)
-            if earlier is not None and new.settings[group] == old.settings[group]:
-                new.stages[group] = earlier
-            elif type(stage) is type(earlier) and _learns(stage):
+            if stage is not earlier and type(stage) is type(earlier) and _learns(stage):
                 _load(stage, old.stages[group].state_dict())
         return self.under(new)
 
     def noting(self, **changes: Any) -> "Pipeline":
         return Pipeline(self.detector, self.chain, replace(self.provenance, **changes))
+
+    def knowing_preprocessors_clips(self) -> "Pipeline":
+        """The clips that made a frozen pre-processor are no test of a detector behind it."""
+        if not (theirs := getattr(self.chain.preprocessor, "known_clips", None)):
+            return self
+        return self.noting(listed_clips=self.provenance.known_clips_with(theirs))
 
     def without_stale_calibrations(self) -> "Pipeline":
         """Those in a checkpoint hold only for the weights, code and dev split that gave them."""
@@ -138,6 +144,7 @@ class Pipeline(nn.Module):
             "detector": self.provenance.detector["name"],
             "seed": training.seed if training else None,
             "augment": augmentation_label(training.augment) if training else "none",
+            **({JOINT: True} if training and training.is_joint else {}),
         } | chain_columns(train=trained, test=self.chain.settings)
 
     def digest(self) -> str:
@@ -176,6 +183,13 @@ class Pipeline(nn.Module):
             any(part.are_excerpts for part in parts),
         )
 
+    def penalty(self, groups: list[Batch]) -> Tensor | float:
+        """What a pre-processor that learns adds to a training batch's loss."""
+        if not isinstance(self.chain.preprocessor, LearnedPreprocessor):
+            return 0.0
+        each = (self.chain.penalty(g.waveform, g.lengths, g.seeds, g.is_bonafide) for g in groups)
+        return torch.cat(list(each)).mean()
+
     def _cropped(self, clips: Clips) -> Clips:
         assert isinstance(self.detector, GradientDetector)
         size, crop = self.detector.window_samples, self.detector.training_crop
@@ -192,7 +206,8 @@ class Pipeline(nn.Module):
 
     def _learning_stages(self) -> nn.ModuleDict:
         """The other stages follow from their settings, so nothing of them is stored."""
-        return nn.ModuleDict({g: each for g, each in self.chain.stages.items() if _learns(each)})
+        stages = self.chain.stages.items()
+        return nn.ModuleDict({g: s for g, s in stages if _learns(s) or g == "preprocessor"})
 
     def _weights(self) -> dict[str, Any]:
         return dict(self.detector.state_dict()) | self._learning_stages().state_dict(

@@ -1,6 +1,7 @@
 """Where a pipeline's weights come from: the clips that made them, and the dev split behind them."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -56,11 +57,18 @@ class Provenance:
             )
             return {}
 
+    def known_clips_with(self, further: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Those of train and dev, and `further` ones that have helped to make the weights too."""
+        known = self.known_clips
+        return {
+            split: np.unique(np.vstack([each, known[split]]), axis=0) if split in known else each
+            for split, each in further.items()
+        }
+
     def refuse_known(self, split: Split) -> Split:
         """No clip may have helped to make the detector, but as the split's own name says."""
-        if self.training is not None:
-            known, corpus = self.known_clips, self.training.corpus
-            refuse_known_clips(split.manifest, split.fingerprints, known, corpus)
+        corpus = self.training.corpus if self.training else split.manifest.corpus
+        refuse_known_clips(split.manifest, split.fingerprints, self.known_clips, corpus)
         return split
 
     def dev_split(self) -> Selected:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cidet.errors import InputError
 from cidet.extensions import offer, user_class
 from cidet.io.files import short_digest
 from cidet.settings import arguments_of, construct, label
@@ -10,6 +11,7 @@ from cidet.transforms.channel import CHANNELS, Series, build_channel, channel_la
 from cidet.transforms.clean import Clean
 from cidet.transforms.implant.fitted import FittedSimulator
 from cidet.transforms.population import IMPLANTS, Population, population_label
+from cidet.transforms.preprocessor.stages import PREPROCESSORS, preprocessor_label
 from cidet.transforms.simulator import Simulator, Stage
 from cidet.transforms.vocoder import MVC, ChannelVocoder, bands
 
@@ -23,6 +25,7 @@ _SIMULATORS = {
 # The stages of a chain, in the order in which a sound meets them.
 STAGES: dict[str, Mapping[str, type]] = {
     "channel": {"none": Clean, **CHANNELS},
+    "preprocessor": PREPROCESSORS,
     "simulator": _SIMULATORS,
 }
 
@@ -34,6 +37,8 @@ def build_stage(group: str, settings: Mapping[str, Any], sample_rate: int = 1600
     if _is_row(group, settings):
         return build_channel(settings, sample_rate)
     settings = with_map_read(settings)
+    if group == "preprocessor" and settings.pop("weights_file", None) is not None:
+        raise InputError("A chain reads no checkpoint. Give it cidet.load_preprocessor(FILE).")
     return construct(group, _kinds(group, settings), settings, sample_rate=sample_rate)
 
 
@@ -46,6 +51,8 @@ def stage_label(group: str, settings: Mapping[str, Any]) -> str:
     """Equal labels mean equal sound."""
     if _is_row(group, settings):
         return channel_label(settings)
+    if group == "preprocessor":
+        return preprocessor_label(settings)
     if settings.get("name") == "population" and group == "simulator":
         return population_label(settings)
     if _takes_map(settings):
@@ -63,6 +70,8 @@ def stage_settings(group: str, stage: Stage) -> dict[str, Any]:
     """Those from which `build_stage` would make this stage again."""
     if isinstance(stage, Series):
         return stage.settings
+    if group == "preprocessor" and type(stage) not in PREPROCESSORS.values():
+        raise InputError("A pre-processor is one of cidet's. Give your own stage as a channel.")
     built_in = (name for name, kind in STAGES[group].items() if kind is type(stage))
     name = next(built_in, None) or offer(group, type(stage), STAGES[group])
     return {"name": name} | {k: v for k, v in arguments_of(stage).items() if k != "sample_rate"}
@@ -95,4 +104,6 @@ def _shortened(value: Any) -> Any:
 
 def _kinds(group: str, settings: Mapping[str, Any]) -> Mapping[str, type]:
     name, built_in = str(settings.get("name")), STAGES[group]
-    return built_in if name in built_in else {name: user_class(group, name, Stage, built_in)}
+    if name in built_in or group == "preprocessor":
+        return built_in
+    return {name: user_class(group, name, Stage, built_in)}

@@ -13,6 +13,8 @@ from cidet.settings import checked, plain_value
 from cidet.transforms.build import STAGES, build_stage, stage_label, stage_settings, with_map_read
 from cidet.transforms.channel import Channel, Series
 from cidet.transforms.clips import without_padding
+from cidet.transforms.precision import full_precision
+from cidet.transforms.preprocessor import LearnedPreprocessor
 from cidet.transforms.simulator import PerClip, Stage, checked_clips
 
 CHAIN_KEYS: tuple[str, ...] = (*STAGES, "trim_silence")  # the settings of a job that make its chain
@@ -21,11 +23,12 @@ _Given = Stage | str | Mapping[str, Any] | None
 
 
 class Chain(nn.Module):
-    """Trims a clip's silent edges if asked, then passes it through a channel and a simulator.
+    """Trims a clip's silent edges if asked; then a channel, a pre-processor and a simulator follow.
 
     Each stage is an object such as `GMT(spread=2)`, an option's name such as `"gmt"`, or settings
     such as `{"name": "gmt", "spread": 2}`. Channels in a row are `"room+phone"` or
-    `[Room(), Phone()]`. `Chain()` leaves audio as it is.
+    `[Room(), Phone()]`. The pre-processor is `"learned"` to train one, or what
+    `cidet.load_preprocessor` gives. `Chain()` leaves audio as it is.
     """
 
     @checked
@@ -34,13 +37,15 @@ class Chain(nn.Module):
         simulator: _Given = None,
         *,
         channel: _Given | list[Channel] = None,
+        preprocessor: _Given = None,
         trim_silence: bool = False,
         sample_rate: int = 16000,
     ) -> None:
         super().__init__()
         self.trim_silence, self.sample_rate = trim_silence, sample_rate
         channel = Series(*channel) if isinstance(channel, list | tuple) else channel
-        given = {"channel": channel, "simulator": simulator or {"name": "none"}}
+        given = {"channel": channel, "preprocessor": preprocessor}
+        given["simulator"] = simulator or {"name": "none"}
         self._given = {
             group: each
             for group in STAGES
@@ -60,6 +65,20 @@ class Chain(nn.Module):
         own = {key: settings[key] for key in CHAIN_KEYS if key in settings}
         return cls(**own, sample_rate=sample_rate)
 
+    def changed(self, changes: Mapping[str, Any]) -> "Chain":
+        """With other stages or trimming. A stage that stays is shared, and so keeps its weights."""
+        new = Chain.from_settings(self.settings | dict(changes), self.sample_rate)
+        for group in new.stages.keys() & self.stages.keys():
+            is_object = isinstance(changes.get(group), Stage)
+            if not is_object and new.settings[group] == self.settings[group]:
+                new.stages[group] = self.stages[group]
+        return new
+
+    @property
+    def preprocessor(self) -> Any:
+        """Or None."""
+        return getattr(self.stages, "preprocessor", None)
+
     @property
     def simulator(self) -> Any:
         """The last stage."""
@@ -67,7 +86,7 @@ class Chain(nn.Module):
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The plain values from which it can be built again. An empty channel is left out."""
+        """The plain values from which it can be built again. An empty stage is left out."""
         stages = {
             group: stage_settings(group, each) if isinstance(each, Stage) else each
             for group, each in self._given.items()
@@ -102,6 +121,30 @@ class Chain(nn.Module):
             waveform = stage(waveform, lengths, seeds)
         return waveform
 
+    def penalty(
+        self, waveform: Tensor, lengths: Tensor, seeds: Tensor, is_bonafide: Tensor
+    ) -> Tensor:
+        """What each of these trimmed clips adds to the loss, for a pre-processor that learns."""
+        waveform, lengths = checked_clips(waveform, lengths)
+        if "channel" in self.stages:
+            with torch.no_grad():
+                waveform = self.stages["channel"](waveform, lengths, seeds)
+        with full_precision(waveform.device):
+            return self.preprocessor.penalty(without_padding(waveform, lengths), is_bonafide)
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        """For an optimiser. A pre-processor has its own rate."""
+        by_rate: dict[float, list[nn.Parameter]] = {}
+        for stage in self.stages.values():
+            rate = stage.learning_rate if isinstance(stage, LearnedPreprocessor) else learning_rate
+            by_rate.setdefault(rate, []).extend(p for p in stage.parameters() if p.requires_grad)
+        return [{"params": each, "lr": rate} for rate, each in by_rate.items() if each]
+
+    def refuse_untrained(self) -> None:
+        """Outside training, a pre-processor that does nothing would pass for a nil result."""
+        if self.preprocessor is not None:
+            self.preprocessor.refuse_untrained()
+
 
 def chain_label(settings: Mapping[str, Any]) -> str:
     return sound_label(settings) + "+trimmed" * settings["trim_silence"]
@@ -112,10 +155,10 @@ def sound_label(settings: Mapping[str, Any]) -> str:
     return "-".join(stage_label(group, settings[group]) for group in STAGES if group in settings)
 
 
-def channel_record(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The label that a run stores for reports; nothing where there is no channel."""
-    channel = settings.get("channel")
-    return {"channel_label": stage_label("channel", channel)} if channel else {}
+def stage_records(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The labels of any channel and pre-processor, which a run stores for reports."""
+    used = (group for group in STAGES if group != "simulator" and settings.get(group))
+    return {f"{group}_label": stage_label(group, settings[group]) for group in used}
 
 
 def chain_columns(**chains: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from cidet.errors import InputError
 from cidet.io.files import short_digest
 from cidet.jobs.hearing import psychoacoustics
 from cidet.jobs.hearing.curves import Reading, ScoreCurve, crossings
-from cidet.jobs.hearing.findings import Assessment, Hearing, Performance
+from cidet.jobs.hearing.findings import Assessment, Hearing, Performance, SpeechEffect
 from cidet.jobs.hearing.measures import MEASURES
 from cidet.jobs.hearing.observers import SAMPLE_RATE
 from cidet.jobs.hearing.playback import Playback
@@ -57,6 +57,7 @@ def measure_hearing(
         raise InputError(f"Name at least one test: {', '.join(MEASURES)}.")
     if chain.sample_rate != SAMPLE_RATE:
         raise InputError(f"The hearing tests need a chain at {SAMPLE_RATE} Hz.")
+    chain.refuse_untrained()
     names = [name for name in MEASURES if name in tests]
     speech = None
     if any(MEASURES[name].uses_recogniser for name in names):
@@ -65,15 +66,23 @@ def measure_hearing(
             recogniser = Recogniser(str(recogniser), language, device)
         speech = SpeechTest(sentences, recogniser)
 
-    clinic = _Clinic(chain, Playback(chain.to(device), level_dbfs, seed, device), speech)
+    play = Playback(chain.to(device), level_dbfs, seed, device)
+    clinic, control = _Clinic(chain, play, speech), None
+    if chain.preprocessor is not None:
+        bare = chain.changed({"preprocessor": None}).to(device)
+        control = _Clinic(bare, replace(play, chain=bare), speech)
     described = clinic.checked_speech(sentences_file) if speech else None
     findings = {}
     with progress_bar("Hearing tests", len(names), "test") as bar:
         for name in names:
-            findings[name] = Assessment(MEASURES[name], *getattr(clinic, name)())
+            without = getattr(control, name)()[0] if control else None
+            findings[name] = Assessment(MEASURES[name], *getattr(clinic, name)(), without)
             bar.update()
+    effect = clinic.effect_against(control, sentences_file) if control else None
+    if effect and effect.harms:
+        log.warning("%s", effect.sentence)
     settings = {"chain": chain.settings, "level_dbfs": level_dbfs, "seed": seed}
-    return Hearing(chain.label, findings, settings, described, cautions_so_far())
+    return Hearing(chain.label, findings, settings, described, cautions_so_far(), effect)
 
 
 _Pair = tuple[Performance, Performance | None]  # the chain's, and that with clean audio
@@ -84,6 +93,7 @@ class _Clinic:
 
     def __init__(self, chain: Chain, play: Playback, speech: SpeechTest | None) -> None:
         self._chain, self._play, self._clean = chain, play, replace(play, chain=Chain())
+        self._has_speech = speech is not None
         if speech is not None:
             self._speech = speech
 
@@ -109,7 +119,7 @@ class _Clinic:
             simulator = settings["simulator"] | {"channels": count}
             simulator |= {key: min(simulator[key], count) for key in _N_OF_M if simulator.get(key)}
             with suppress(InputError):  # such as for more channels than it has electrodes
-                chains[count] = Chain.from_settings(settings | {"simulator": simulator})
+                chains[count] = self._chain.changed({"simulator": simulator})
         if not set(CHANNEL_COUNTS[1:-1]) <= set(chains):
             why = "The number of channels cannot be changed with this simulator and its settings."
             return Performance(None, why_none=why), None
@@ -139,6 +149,23 @@ class _Clinic:
             return Performance(loss, _points(curve), Reading.of(srt_db, lowest, highest))
 
         return performance(chain), performance(clean)
+
+    def effect_against(self, control: "_Clinic", sentences_file: str | Path | None) -> SpeechEffect:
+        """What this chain's pre-processor does to real sentences; `control` is without it."""
+        clips = [each.samples for each in read_sentences(sentences_file or SHIPPED_LIST)]
+
+        def levels_db(chain: Chain) -> np.ndarray:
+            """At the implant's input, since most implants set their own level."""
+            play = replace(self._play, chain=chain.changed({"simulator": None}))
+            return 10 * np.log10([np.mean(each**2) for each in play(clips, range(len(clips)))])
+
+        change_db = levels_db(self._chain) - levels_db(control._chain)
+        resampled = ScoreCurve(np.zeros(1), change_db[None], np.ones(len(clips))).resampled()
+        level_db = Reading.of(resampled[:, 0], -np.inf, np.inf)
+        if not self._has_speech:
+            return SpeechEffect(level_db, None)
+        points = 100 * (self._in_quiet - control._in_quiet)
+        return SpeechEffect(level_db, Reading.of(points, -np.inf, np.inf))
 
     def checked_speech(self, sentences_file: str | Path | None) -> dict[str, Any]:
         """What to store of the material, once the recogniser has shown that it follows it."""

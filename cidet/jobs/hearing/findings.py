@@ -10,6 +10,8 @@ from cidet.jobs.hearing.measures import MEASURES, HearingTest
 
 FORMAT_VERSION = 1
 
+_MOST_LEVEL_CHANGE_DB, _MOST_LOST_POINTS = 1, 5  # that a pre-processor may cost real speech
+
 
 @dataclass(frozen=True)
 class Performance:
@@ -30,6 +32,7 @@ class Assessment:
     measure: HearingTest
     chain: Performance
     clean: Performance | None  # the same observer without the chain
+    without: Performance | None = None  # the same chain without its pre-processor, if it has one
 
     @property
     def verdict(self) -> Literal["below", "inside", "above"] | None:
@@ -69,12 +72,43 @@ class Assessment:
 
 
 @dataclass(frozen=True)
+class SpeechEffect:
+    """What a pre-processor changes in real sentences, against the same chain without it."""
+
+    level_db: Reading
+    key_word_points: Reading | None  # in quiet; None unless a test used the recogniser
+
+    @property
+    def harms(self) -> bool:
+        loses_words = self.key_word_points and self.key_word_points.value < -_MOST_LOST_POINTS
+        return bool(loses_words) or abs(self.level_db.value) > _MOST_LEVEL_CHANGE_DB
+
+    @property
+    def sentence(self) -> str:
+        def spelt(change: Reading, unit: str) -> str:
+            return f"{change.value:+z.1f} {unit} [{change.low:z.1f}, {change.high:z.1f}]"
+
+        changes = f"The pre-processor changes real speech's level by {spelt(self.level_db, 'dB')}"
+        limits = f"{_MOST_LEVEL_CHANGE_DB} dB"
+        if words := self.key_word_points:
+            changes += f" and its key words in quiet by {spelt(words, 'points')}"
+            limits += f" and {_MOST_LOST_POINTS} lost points"
+        untested = " Intelligibility was not tested; add the test quiet." * (words is None)
+        return f"{changes}: {'beyond' if self.harms else 'within'} the limit of {limits}.{untested}"
+
+
+@dataclass(frozen=True)
 class Hearing:
     label: str
     findings: dict[str, Assessment]  # by the names in MEASURES
     settings: dict[str, Any]
     speech: dict[str, Any] | None  # the recogniser and its material, if a test used them
     cautions: list[str]
+    preprocessor: SpeechEffect | None = None
+
+    @property
+    def sentences(self) -> list[str]:
+        return [each.sentence for each in (*self.findings.values(), self.preprocessor) if each]
 
     @property
     def headline(self) -> str:
@@ -98,12 +132,14 @@ class Hearing:
                 "is_borderline": each.is_borderline,
                 "chain": each.chain.as_plain(),
                 "clean": each.clean and each.clean.as_plain(),
+                **({"without": each.without.as_plain()} if each.without else {}),
                 "also": MEASURES[name].also or None,
                 "observer": MEASURES[name].observer,
                 "source": MEASURES[name].source,
             }
             for name, each in self.findings.items()
         }
+        effect = self.preprocessor
         return {
             "format_version": FORMAT_VERSION,
             "cidet_version": __version__,
@@ -112,7 +148,7 @@ class Hearing:
             "speech": self.speech,
             "tests": tests,
             "cautions": self.cautions,
-        }
+        } | ({"preprocessor": asdict(effect) | {"harms": effect.harms}} if effect else {})
 
 
 def number_text(reading: Reading, digits: int) -> str:

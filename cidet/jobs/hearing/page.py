@@ -9,7 +9,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 
 from cidet.io.files import write_text
-from cidet.io.palette import BLUE, GREEN
+from cidet.io.palette import BLUE, GREEN, ORANGE
 from cidet.jobs.hearing.curves import RESAMPLES, Reading
 from cidet.jobs.hearing.findings import Assessment, Hearing, Performance, number_text, with_unit
 from cidet.jobs.hearing.psychoacoustics import TARGET
@@ -19,6 +19,12 @@ from cidet.report.page.plot import Panel, Plot, legend_above
 from cidet.report.page.table import PageTable, Text
 
 PAGE, RECORD = "hearing.html", "hearing.json"
+
+_LISTENERS = {  # the heading, colour and line of each
+    "chain": ("This chain", BLUE, "o-"),
+    "without": ("No pre-processor", ORANGE, "^:"),
+    "clean": ("Clean audio", "0.4", "s--"),
+}
 
 
 class _Chart(NamedTuple):
@@ -77,7 +83,8 @@ def _summary(hearing: Hearing) -> PageTable:
     rows = []
     for name, finding in hearing.findings.items():
         measure, is_outside = finding.measure, finding.verdict in ("below", "above")
-        sides = [finding.chain, finding.clean or Performance(None)]
+        listeners = _listeners(finding)
+        sides = [each or Performance(None) for each in listeners.values()]
         rows.append(
             [
                 Text(measure.title, measure.unit + ", machine proxy" * measure.uses_recogniser),
@@ -90,13 +97,18 @@ def _summary(hearing: Hearing) -> PageTable:
             cells = [_cell(each.also, 1) for each in sides]
             title = Text(measure.also[0].upper() + measure.also[1:], measure.also_unit)
             rows.append([title, *cells, Text("-"), Text("not judged")])
-        for listener, each in zip(("chain", "clean"), sides, strict=True):
+        for listener, each in zip(listeners, sides, strict=True):
             if each.result:
                 named = {"test": name, "listener": listener, "unit": measure.unit}
                 users = dict(zip(("users_low", "users_high"), measure.users, strict=True))
                 table.records.append(named | vars(each.result) | users)
-    table.add("", ["Test", "This chain", "Clean audio", "Users", "Verdict"], rows)
+    table.add("", ["Test", *(_LISTENERS[each][0] for each in listeners), "Users", "Verdict"], rows)
     return table
+
+
+def _listeners(finding: Assessment) -> dict[str, Performance | None]:
+    without = {"without": finding.without} if finding.without else {}
+    return {"chain": finding.chain, **without, "clean": finding.clean}
 
 
 def _cell(reading: Reading | None, digits: int) -> Text:
@@ -115,7 +127,7 @@ def _curves(hearing: Hearing) -> PageTable:
     records = [
         {"test": name, "listener": listener, "step": step, **vars(reading)}
         for name, finding in _charted(hearing).items()
-        for listener, each in (("chain", finding.chain), ("clean", finding.clean))
+        for listener, each in _listeners(finding).items()
         if each
         for step, reading in sorted(each.curve.items())
     ]
@@ -149,10 +161,8 @@ def _draw(name: str, finding: Assessment, axes: Axes) -> None:
     origin = normal.value if normal else 0
     low, high = (origin + end for end in finding.measure.users)
     axes.axvspan(low, high, color=GREEN, alpha=0.15, linewidth=0, label="Users")
-    for label, each, colour, style in (
-        ("Clean audio", finding.clean, "0.4", "s--"),
-        ("This chain", finding.chain, BLUE, "o-"),
-    ):
+    for listener, each in reversed(_listeners(finding).items()):
+        label, colour, style = _LISTENERS[listener]
         if each:
             steps, points = zip(*sorted(each.curve.items()), strict=True)
             axes.plot(steps, [p.value for p in points], style, color=colour, label=label, ms=3.5)

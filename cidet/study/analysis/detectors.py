@@ -19,7 +19,7 @@ from cidet.report.runs import FINISHED, FoundRun, find_runs, read_plan
 from cidet.report.versions import mark_versions
 from cidet.runs.folder import RunFolder
 from cidet.scoring import read_score_table
-from cidet.scoring.score_table import spoof_rows
+from cidet.scoring.score_table import JOINT, JOINT_MARK, spoof_rows
 from cidet.study.trial_columns import places_among
 
 
@@ -124,11 +124,13 @@ def _from_file(path: Path, truths: pd.Series) -> ComparedDetector:
     label = (
         with_details(detector_title(stated["detector"]), [name]) if "detector" in table else name
     )
-    for stage in ("channel", "simulator"):
+    for stage in ("channel", "preprocessor", "simulator"):
         if f"test_{stage}" in table and table[f"test_{stage}"].nunique() > 1:
             raise InputError(f"{file} mixes test {stage}s. Give each its own file.")
-    if (channel := stated.get("test_channel", "none")) != "none":
-        label += f", test channel={channel}"
+    for stage in ("channel", "preprocessor"):
+        if (heard := stated.get(f"test_{stage}", "none")) != "none":
+            label += f", test {stage}={heard}"
+    label += f" ({JOINT_MARK})" * (JOINT in table)
     return ComparedDetector(
         label, SimulatorLabel.of_label(stated.get("test_simulator", NOT_STATED)), [own]
     )

@@ -108,7 +108,7 @@ class SurveyDesign:
         """Such as HP+gmt, CI+phone or CI+practice, which no analysis pools with plain HP or CI."""
         simulator = self.simulator_of(arm.group)
         marks = [simulator] * (simulator != NO_SIMULATOR) + ["practice"] * arm.practises
-        return "+".join([arm.group, *filter(None, [self.protocol.channel_label]), *marks])
+        return "+".join([arm.group, *self.protocol.stages.values(), *marks])
 
     def people_needed(self, group: str, pool_size: int) -> int:
         return math.ceil(self.repeats[group] * pool_size / self.trials_per_person)

@@ -16,6 +16,7 @@ from cidet.errors import InputError
 from cidet.settings import OneOf, check, checked
 
 EXCERPTS, PAPER, TRIMMED = _NAMES = "excerpts", "paper", "paper+trimmed"
+SHARED_STAGES = "channel", "preprocessor"  # through which every listener hears the clips
 MAX_CLIP_S = 120
 SAMPLE_RATE = 16000
 SAMPLES_PER_MS = SAMPLE_RATE // 1000
@@ -42,6 +43,9 @@ class Protocol:
     # The settings and the label of a channel, through which everyone hears the clips.
     channel: dict[str, Any] | None = None
     channel_label: str | None = None
+    # Likewise of a frozen pre-processor, which follows the channel.
+    preprocessor: dict[str, Any] | None = None
+    preprocessor_label: str | None = None
 
     def __post_init__(self) -> None:
         if self.excerpt_s is not None:
@@ -64,18 +68,27 @@ class Protocol:
     def recorded(cls, record: Mapping[str, Any]) -> "Protocol":
         """A record that names none is of whole clips."""
         name = record.get("protocol", TRIMMED if record["trim_silence"] else PAPER)
-        further = map(record.get, ("excerpt_s", "channel", "channel_label"))
-        return cls(name, record["level_dbfs"], *further)
+        further = {
+            key: record.get(key) for each in SHARED_STAGES for key in (each, f"{each}_label")
+        }
+        return cls(name, record["level_dbfs"], record.get("excerpt_s"), **further)
 
     @property
     def record(self) -> dict[str, Any]:
-        channel = {"channel": self.channel, "channel_label": self.channel_label}
+        keys = (key for each in self.stages for key in (each, f"{each}_label"))
         return {
             "protocol": self.name,
             "excerpt_s": self.excerpt_s,
             "level_dbfs": self.level_dbfs,
             "trim_silence": self.name != PAPER,
-        } | (channel if self.channel else {})
+        } | {key: getattr(self, key) for key in keys}
+
+    @property
+    def stages(self) -> dict[str, str]:
+        """The label of each stage through which everyone hears the clips, in order."""
+        return {
+            each: getattr(self, f"{each}_label") for each in SHARED_STAGES if getattr(self, each)
+        }
 
     @property
     def cuts_excerpts(self) -> bool:
@@ -90,9 +103,8 @@ class Protocol:
 
     @property
     def channel_notes(self) -> list[str]:
-        return [f"The clips have passed through the channel {self.channel_label}."] * bool(
-            self.channel
-        )
+        stages = self.stages.items()
+        return [f"The clips have passed through the {key} {each}." for key, each in stages]
 
     def utterance_of(self, name: str) -> str:
         """The corpus's id of the clip that is heard under this name."""
@@ -102,9 +114,9 @@ class Protocol:
     def heard(self, clip: Clip, transmit: Simulate | None) -> np.ndarray:
         """An excerpt's `utterance` is its own name, and its `path` that of the whole clip.
 
-        `transmit` is this protocol's channel, which needs torch and so is built by the caller.
+        `transmit` is this protocol's `stages`, which need torch and so are built by the caller.
         """
-        assert (transmit is None) == (self.channel is None)
+        assert (transmit is None) == (not self.stages)
         samples = read_audio(clip["path"], SAMPLE_RATE)
         if self.cuts_excerpts:
             excerpt = Excerpt.named(clip["utterance"])
