@@ -5,27 +5,9 @@ Pieces begin at fixed places, whatever the batch. Time is the second axis throug
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-
-class Relay(NamedTuple):
-    """The state that a recurrence passes from each piece to the next, which overlaps it."""
-
-    state: Tensor
-    settled_step: int  # of a piece; before it, the recurrence's input still shows the cut
-    piece_steps: int  # from the start of one piece to that of the next
-    is_first: bool = True
-
-    @property
-    def steps(self) -> tuple[int, int]:
-        """Before which step to take up `state`, and before which to leave the next piece's."""
-        return -1 if self.is_first else self.settled_step, self.settled_step + self.piece_steps
-
-    def passed_on(self, state: Tensor) -> "Relay":
-        return self._replace(state=state, is_first=False)
 
 
 def overlapping(

@@ -16,11 +16,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cidet.errors import InputError
-from cidet.transforms.clips import delay
+from cidet.transforms.clips import without_padding
 from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Real,
     compiled,
     full_like,
     launch,
@@ -29,7 +30,10 @@ from cidet.transforms.kernels import (
 )
 from cidet.transforms.table import Table
 
-_ROWS_AT_ONCE = 8  # independent sums, to keep the multipliers busy
+_ROWS_AT_ONCE = 6  # independent sums, to keep the multipliers busy; more overflow AVX2's registers
+_NEGLIGIBLE_WEIGHT = 1e-15  # of the largest
+_ENDLESS = Table([2**62])
+_ZERO = np.float32(0)
 _MAX_RESAMPLER_PHASES = 2000
 
 
@@ -39,16 +43,18 @@ class PolyphaseFilter:
     def __init__(self, weights: NDArray[np.float64], hop: int, lead: int = 0) -> None:
         self.weights, self.hop, self.lead = weights, hop, lead
         self.taps, self.phases = weights.shape
-        self._padded = Table(np.pad(weights, [(0, 0), (0, whole_lanes(self.phases) - self.phases)]))
+        padded = np.pad(weights, [(0, 0), (0, whole_lanes(self.phases) - self.phases)])
+        sizes = abs(padded).reshape(self.taps, -1, LANES).max(axis=2)
+        is_used = sizes > _NEGLIGIBLE_WEIGHT * sizes.max()
+        spans = np.stack([is_used.argmax(axis=0), self.taps - is_used[::-1].argmax(axis=0)], axis=1)
+        self._padded, self._used_taps = Table(padded), Table(spans)
 
-    def __call__(self, signal: Tensor, lengths: Tensor, width: int) -> Tensor:
-        """`width` outputs for each clip, reading zeros outside its `lengths` samples."""
-        rows = self.padded_rows(-(-width // self.phases))
-        return self.of_padded(delay(signal, lengths, self.lead, rows * self.hop + self.taps), width)
+    def __call__(self, signal: Tensor, lengths: Tensor | None, width: int) -> Tensor:
+        """`width` outputs for each clip, reading zeros outside the signal and its `lengths`."""
+        return _Filter.apply(signal, lengths, self, width)
 
     def of_padded(self, padded: Tensor, width: int) -> Tensor:
-        """For a signal that already has its lead, and the taps of `padded_rows` rows."""
-        return _Filter.apply(padded, self, -(-width // (self.phases * _ROWS_AT_ONCE)), width)
+        return self(padded, None, width)
 
     @staticmethod
     def padded_rows(rows: int) -> int:
@@ -63,13 +69,13 @@ class PolyphaseFilter:
 
     @cached_property
     def transposed(self) -> "PolyphaseFilter":
-        """The filter that carries gradients from the output back to the padded input."""
-        spans = -(-self.taps // self.hop)
-        weights = np.pad(self.weights, [(0, spans * self.hop - self.taps), (0, 0)])
-        weights = weights.reshape(spans, self.hop, self.phases)[::-1].transpose(0, 2, 1)
-        return PolyphaseFilter(
-            weights.reshape(-1, self.hop), self.phases, (spans - 1) * self.phases
-        )
+        """The filter that carries gradients from the output back to the input."""
+        lead_rows = -(-self.lead // self.hop)
+        early = lead_rows * self.hop - self.lead
+        weights = np.pad(self.weights, [(early, -(early + self.taps) % self.hop), (0, 0)])
+        weights = weights.reshape(-1, self.hop, self.phases)[::-1].transpose(0, 2, 1)
+        lead = (len(weights) - 1 - lead_rows) * self.phases
+        return PolyphaseFilter(weights.reshape(-1, self.hop), self.phases, lead).widened()
 
 
 def resampler(from_hz: int, to_hz: int) -> PolyphaseFilter:
@@ -86,19 +92,28 @@ def resampler(from_hz: int, to_hz: int) -> PolyphaseFilter:
 
 class _Filter(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, padded: Tensor, fir: PolyphaseFilter, groups: int, width: int) -> Tensor:
-        ctx.fir, ctx.padded_width = fir, padded.shape[1]
-        weights = fir._padded.like(padded)
-        output = padded.new_empty(len(padded), width)
-        grid = len(padded), groups, weights.shape[1]
-        launch(_filter_rows, grid, padded, weights, fir.hop, fir.phases, output)
+    def forward(
+        ctx: Any, signal: Tensor, lengths: Tensor | None, fir: PolyphaseFilter, width: int
+    ) -> Tensor:
+        ctx.fir, ctx.lengths, (batch, ctx.signal_width) = fir, lengths, signal.shape
+        weights, output = fir._padded.like(signal), signal.new_empty(batch, width)
+        ends = _ENDLESS.like(signal) if lengths is None else lengths.contiguous()
+        grid = batch, -(-width // (fir.phases * _ROWS_AT_ONCE)), weights.shape[1]
+        tables = weights, fir._used_taps.like(signal), fir.hop, fir.lead, fir.phases
+        launch(_filter_rows, grid, signal.contiguous(), ends, *tables, output)
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        lengths = torch.full(gradient.shape[:1], gradient.shape[1], device=gradient.device)
-        return ctx.fir.transposed(gradient, lengths, ctx.padded_width), *[None] * 3
+        result = ctx.fir.transposed(gradient, None, ctx.signal_width)
+        return result if ctx.lengths is None else without_padding(result, ctx.lengths), *[None] * 3
+
+
+@compiled
+def _sample(signal: Array, clip: int, position: int, end: int, is_inside: bool) -> Real:
+    at = np.uint64(position)  # so that it is not tested for counting from the end
+    return signal[clip, at] if is_inside or at < np.uint64(end) else _ZERO
 
 
 @compiled
@@ -106,31 +121,29 @@ def _filter_rows(
     clip: int,
     group: int,
     phase: Lane,
-    padded: Array,
+    signal: Array,
+    lengths: Array,
     weights: Array,
+    used_taps: Array,
     hop: int,
+    lead: int,
     phases: int,
     output: Array,
 ) -> None:
-    first_row = group * _ROWS_AT_ONCE
-    a = b = c = d = e = f = g = h = full_like(weights[0, phase], 0)
-    for tap in range(len(weights)):
-        weight = weights[tap, phase]
-        # Unsigned, so that no index is tested for counting from the end.
-        at, step = np.uint64(first_row * hop + tap), np.uint64(hop)
-        a += weight * padded[clip, at]
-        b += weight * padded[clip, at + step]
-        c += weight * padded[clip, at + step * np.uint64(2)]
-        d += weight * padded[clip, at + step * np.uint64(3)]
-        e += weight * padded[clip, at + step * np.uint64(4)]
-        f += weight * padded[clip, at + step * np.uint64(5)]
-        g += weight * padded[clip, at + step * np.uint64(6)]
-        h += weight * padded[clip, at + step * np.uint64(7)]
+    first_row, own_end = group * _ROWS_AT_ONCE, lengths[min(clip, len(lengths) - 1)]
+    origin, end = first_row * hop - lead, max(min(own_end, signal.shape[1]), 0)
+    first_tap, stop_tap = used_taps[phase // LANES, 0], used_taps[phase // LANES, 1]
+    is_inside = origin + first_tap >= 0 and origin + stop_tap + (_ROWS_AT_ONCE - 1) * hop <= end
+    a = b = c = d = e = f = full_like(weights[0, phase], 0)
+    for tap in range(first_tap, stop_tap):
+        weight, at = weights[tap, phase], origin + tap
+        a += weight * _sample(signal, clip, at, end, is_inside)
+        b += weight * _sample(signal, clip, at + hop, end, is_inside)
+        c += weight * _sample(signal, clip, at + 2 * hop, end, is_inside)
+        d += weight * _sample(signal, clip, at + 3 * hop, end, is_inside)
+        e += weight * _sample(signal, clip, at + 4 * hop, end, is_inside)
+        f += weight * _sample(signal, clip, at + 5 * hop, end, is_inside)
     start = first_row * phases
-    for total in (a, b, c, d, e, f, g, h):
-        stop = min(start + phases, output.shape[1])
-        if start + (phase // LANES + 1) * LANES <= stop:
-            output[clip, phase + start] = total  # masks are slow on some CPUs
-        else:
-            store_within(output, clip, phase + start, stop, total)
+    for total in (a, b, c, d, e, f):
+        store_within(output, clip, phase + start, min(start + phases, output.shape[1]), total)
         start += phases

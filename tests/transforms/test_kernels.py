@@ -8,17 +8,16 @@ import pytest
 import torch
 
 from cidet.transforms.clips import without_padding
-from cidet.transforms.kernels import any_lane, compiled, exp2, floor, launch, log2, look_up
+from cidet.transforms.kernels import compiled, exp2, floor, launch, log2, look_up
 
 
 @compiled
-def _apply_each(clip, row, lane, values, table, limit, results):
+def _apply_each(clip, row, lane, values, table, scale, results):
     value = values[row, lane]
     results[0, row, lane] = exp2(value)
     results[1, row, lane] = log2(results[0, row, lane])
     results[2, row, lane] = look_up(table, floor(abs(value)))
-    if any_lane(value > limit):
-        results[3, row, lane] = floor(value)
+    results[3, row, lane] = floor(value * scale)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -30,7 +29,7 @@ def test_functions_of_lanes_are_right_to_the_last_bits(dtype):
     np.testing.assert_allclose(results[0], exact.exp2(), rtol=tolerance)
     np.testing.assert_allclose(results[1], results[0].double().log2(), rtol=tolerance)
     assert torch.equal(results[2], table[values.abs().long()])
-    assert torch.equal(results[3], values.floor() * (values > 3.5).any(dim=1, keepdim=True))
+    assert torch.equal(results[3], (3.5 * values).floor())
 
 
 def test_a_stored_build_runs_without_numba():

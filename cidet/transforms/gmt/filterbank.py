@@ -24,6 +24,8 @@ from cidet.transforms.kernels import (
     compiled,
     full_like,
     launch,
+    load_within,
+    log2,
     where,
     whole_lanes,
 )
@@ -41,11 +43,15 @@ _LOG2_OFFSET = {1: 2233 / 1024, 2: 952 / 1024, 3: 62 / 1024}
 _TRIPLE_HOP = FRAME_HOP * FRAMES_PER_PEAK
 _TRIPLES_PER_FRAME = -(-(FRAME_SAMPLES + _TRIPLE_HOP) // _TRIPLE_HOP)
 
+_LEAD = FRAME_SAMPLES - FRAME_HOP
+_TRIPLE_OF, _OFFSET_OF = np.divmod(np.arange(FRAME_SAMPLES + _TRIPLE_HOP), _TRIPLE_HOP)
+
 _PAIRS = FRAME_SAMPLES // 2
-_ANGLES = 2 * np.pi * np.arange(_PAIRS) / FRAME_SAMPLES
+_ANGLES = 2 * np.pi * np.arange(FRAME_SAMPLES) / FRAME_SAMPLES
 _COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
-_BIT_REVERSED = np.array([int(f"{n:07b}"[::-1], 2) for n in range(_PAIRS)])
-_HALF, _FORWARD, _BACK = np.float32(0.5), np.float32(-1), np.float32(1)
+_BIT_REVERSED = np.array([int(f"{n:07b}"[::-1], 2) for n in range(_PAIRS // 2)])
+_ZERO, _HALF, _ONE, _TWO = np.float32([0, 0.5, 1, 2])
+_FORWARD, _BACK = np.float32([-1, 1])
 
 
 class Analysis(NamedTuple):
@@ -65,54 +71,74 @@ def analyse(
 ) -> Analysis:
     """At least `frames` frames; frame m ends with sample 20 m + 19."""
     triples = whole_lanes(-(-frames // FRAMES_PER_PEAK))
-    width = (triples + _TRIPLES_PER_FRAME) * _TRIPLE_HOP
-    padded = delay(signal, lengths, FRAME_SAMPLES - FRAME_HOP, width)
-    # (batch, offset, triple): one sample of neighbouring lanes' frames is then contiguous.
-    columns = padded.unflatten(1, (-1, _TRIPLE_HOP)).transpose(1, 2).contiguous()
-    coherent, power, peak_bin, peak_powers = _ChannelSums.apply(columns, first_bins, triples)
-    envelope = (coherent.flatten(1, 2) * scales[:, None]).clamp(min=1).log() / log(2)
-    return Analysis(envelope, power.flatten(1, 2), peak_bin, peak_powers)
+    return Analysis(*_Analyse.apply(signal, lengths, first_bins, scales, triples))
 
 
-class _ChannelSums(torch.autograd.Function):
+class _Analyse(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, columns: Tensor, first_bins: Tensor, triples: int) -> tuple[Tensor, ...]:
-        batch = len(columns)
-        coherent = columns.new_zeros(batch, triples, FRAMES_PER_PEAK, LANES)
-        power = torch.zeros_like(coherent)
-        peak_bin = columns.new_zeros(batch, triples, LANES)
-        peak_powers = columns.new_zeros(3, batch, triples, LANES)
-        outputs = coherent, power, peak_bin, peak_powers
-        grid = batch, FRAMES_PER_PEAK, triples
-        launch(_sum_channels, grid, columns, first_bins, *outputs, scratch=FRAME_SAMPLES)
-        ctx.save_for_backward(columns, first_bins, peak_bin)
+    def forward(
+        ctx: Any, signal: Tensor, lengths: Tensor, first_bins: Tensor, scales: Tensor, triples: int
+    ) -> tuple[Tensor, ...]:
+        batch, ctx.width = signal.shape
+        # (batch, offset, triple): one sample of neighbouring lanes' frames is then contiguous.
+        columns = signal.new_empty(batch, whole_lanes(_TRIPLE_HOP), triples + _TRIPLES_PER_FRAME)
+        launch(_lay_out, (batch, columns.shape[2], columns.shape[1]), signal, lengths, columns)
+        envelope, power = (
+            signal.new_empty(batch, triples, FRAMES_PER_PEAK, LANES) for _ in range(2)
+        )
+        peak_bin = signal.new_empty(batch, triples, LANES)
+        peak_powers = signal.new_empty(3, batch, triples, LANES)
+        arrays = columns, first_bins, scales, envelope, power, peak_bin, peak_powers
+        launch(_sum_channels, (batch, FRAMES_PER_PEAK, triples), *arrays, scratch=FRAME_SAMPLES)
+        ctx.save_for_backward(lengths, columns, first_bins, scales, peak_bin)
         ctx.mark_non_differentiable(peak_bin)
-        return outputs
+        return envelope.flatten(1, 2), power.flatten(1, 2), peak_bin, peak_powers
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        columns, first_bins, peak_bin = ctx.saved_tensors
-        coherent, power, _, peak_powers = (gradient.contiguous() for gradient in gradients)
-        result = columns.new_zeros(FRAMES_PER_PEAK, *columns.shape)
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        lengths, columns, *tables, peak_bin = ctx.saved_tensors
+        envelope, power = (
+            g.unflatten(1, (-1, FRAMES_PER_PEAK)).contiguous() for g in gradients[:2]
+        )
+        result = columns.new_zeros(FRAMES_PER_PEAK, len(columns), _TRIPLE_HOP, columns.shape[2])
         grid = len(columns), FRAMES_PER_PEAK, peak_bin.shape[1]
-        arrays = columns, first_bins, peak_bin, coherent, power, peak_powers, result
+        arrays = columns, *tables, peak_bin, envelope, power, gradients[3].contiguous(), result
         launch(_sum_channels_back, grid, *arrays, scratch=2 * FRAME_SAMPLES)
-        return result.sum(dim=0), None, None
+        padded = result.sum(dim=0).mT.flatten(1)
+        return delay(padded, lengths + _LEAD, -_LEAD, ctx.width), *[None] * 4
+
+
+@compiled
+def _lay_out(
+    clip: int, triple: int, offset: Lane, signal: Array, lengths: Array, columns: Array
+) -> None:
+    sample, end = offset + (triple * _TRIPLE_HOP - _LEAD), min(lengths[clip], signal.shape[1])
+    columns[clip, offset, triple] = load_within(signal, clip, sample, end)
+
+
+@compiled
+def _windowed(columns: Array, clip: int, third: int, triple: Lane, n: int) -> Real:
+    at = np.uint64(third * FRAME_HOP + n)
+    return columns[clip, _OFFSET_OF[at], triple + _TRIPLE_OF[at]] * _WINDOW[np.uint64(n)]
 
 
 @compiled
 def _spectrum(clip: int, third: int, triple: Lane, bins: Array, columns: Array) -> None:
-    for n in range(FRAME_SAMPLES):
-        later, offset = divmod(third * FRAME_HOP + n, _TRIPLE_HOP)
-        bins[n] = columns[clip, offset, triple + later] * _WINDOW[n]
-    _real_dft(bins, 0)
+    """Bin k (0 < k < 128) then lies at 2k (real) and 2k + 1.
+
+    The frame's halves change places, which turns the sign of the odd bins, as the envelope needs.
+    """
+    for n in range(_PAIRS):
+        late = _windowed(columns, clip, third, triple, n + _PAIRS)
+        _begin_dft(bins, n, late, _windowed(columns, clip, third, triple, n))
+    _finish_dft(bins)
+    _untangle(bins, 0, _FORWARD)
 
 
 @compiled
-def _bins_of(first_bins: Array, clip: int, channel: int) -> tuple[int, int]:
-    fitting = clip % len(first_bins)
-    return first_bins[fitting, channel], first_bins[fitting, channel + 1]
+def _bins_of(first_bins: Array, fitting: int, channel: int) -> tuple[int, int]:
+    return first_bins[fitting, channel], first_bins[fitting, min(channel + 1, CHANNELS)]
 
 
 @compiled
@@ -121,17 +147,24 @@ def _bin_power(bins: Array, k: int) -> Real:
 
 
 @compiled
-def _alternating(k: int) -> np.float32:
-    return np.float32(1 - 2 * (k & 1))
+def _run_sums(bins: Array, start: int, stop: int) -> tuple[Real, Real, Real]:
+    """The real and imaginary parts and the power of up to four bins."""
+    real = imag = power = full_like(bins[0], 0)
+    for k in range(start, start + _RUN_BINS):
+        if k < stop:
+            real, imag = real + bins[2 * k], imag + bins[2 * k + 1]
+            power += _bin_power(bins, k)
+    return real, imag, power
 
 
 @compiled
-def _run_sum(bins: Array, start: int, stop: int) -> tuple[Real, Real]:
-    real = imag = full_like(bins[0], 0)
-    for k in range(start, stop):
-        real += bins[2 * k] * _alternating(k)
-        imag += bins[2 * k + 1] * _alternating(k)
-    return real, imag
+def _channel_powers(bins: Array, start: int, stop: int) -> tuple[Real, Real]:
+    """Summed over its runs of bins, and over its single bins."""
+    coherent = total = full_like(bins[0], 0)
+    for run in range(start, stop, _RUN_BINS):
+        real, imag, power = _run_sums(bins, run, stop)
+        coherent, total = coherent + (real * real + imag * imag), total + power
+    return coherent, total
 
 
 @compiled
@@ -142,36 +175,31 @@ def _sum_channels(
     bins: Array,
     columns: Array,
     first_bins: Array,
-    coherent: Array,
+    scales: Array,
+    envelope: Array,
     power: Array,
     peak_bin: Array,
     peak_powers: Array,
 ) -> None:
     _spectrum(clip, third, triple, bins, columns)
-    zero = full_like(bins[0], 0)
-    for channel in range(CHANNELS):
-        start, stop = _bins_of(first_bins, clip, channel)
-        total = zero
-        for run in range(start, stop, _RUN_BINS):
-            real, imag = _run_sum(bins, run, min(run + _RUN_BINS, stop))
-            total += real * real + imag * imag
-        coherent[clip, triple, third, channel] = total
-        total = zero
-        for k in range(start, stop):
-            total += _bin_power(bins, k)
-        power[clip, triple, third, channel] = total
+    fitting = min(clip, len(first_bins) - 1)
+    for channel in range(LANES):
+        start, stop = _bins_of(first_bins, fitting, channel)
+        coherent, power[clip, triple, third, channel] = _channel_powers(bins, start, stop)
+        envelope[clip, triple, third, channel] = log2(
+            max(coherent * scales[fitting, channel], _ONE)
+        )
         if third < FRAMES_PER_PEAK - 1:
             continue
 
-        highest = best = below = at = above = zero
+        highest = best = below = at = above = full_like(coherent, 0)
+        previous, own = _bin_power(bins, start - 1), _bin_power(bins, start)
         for k in range(start, stop):
-            floored = max(_bin_power(bins, k), np.float32(PEAK_POWER_FLOOR))
+            floored, following = max(own, np.float32(PEAK_POWER_FLOOR)), _bin_power(bins, k + 1)
             higher = floored > highest
-            highest = max(floored, highest)
-            best = where(higher, np.float32(k), best)
-            below = where(higher, _bin_power(bins, k - 1), below)
-            at = where(higher, _bin_power(bins, k), at)
-            above = where(higher, _bin_power(bins, k + 1), above)
+            highest, best = max(floored, highest), where(higher, np.float32(k), best)
+            below, at = where(higher, previous, below), where(higher, own, at)
+            above, previous, own = where(higher, following, above), own, following
         peak_bin[clip, triple, channel] = best
         peak_powers[0, clip, triple, channel] = below
         peak_powers[1, clip, triple, channel] = at
@@ -186,26 +214,31 @@ def _sum_channels_back(
     bins: Array,
     columns: Array,
     first_bins: Array,
+    scales: Array,
     peak_bin: Array,
-    coherent: Array,
+    envelope: Array,
     power: Array,
     peak_powers: Array,
     result: Array,
 ) -> None:
-    """`coherent`, `power` and `peak_powers` are gradients. Half of the bins' go after the bins."""
+    """`envelope`, `power` and `peak_powers` are gradients. Half of the bins' go after the bins."""
     _spectrum(clip, third, triple, bins, columns)
-    back, zero = FRAME_SAMPLES, full_like(bins[0], 0)
+    back, zero, fitting = FRAME_SAMPLES, full_like(bins[0], 0), min(clip, len(first_bins) - 1)
     for n in range(FRAME_SAMPLES):
         bins[back + n] = zero
     for channel in range(CHANNELS):
-        start, stop = _bins_of(first_bins, clip, channel)
-        by_run, by_bin = coherent[clip, triple, third, channel], power[clip, triple, third, channel]
+        start, stop = _bins_of(first_bins, fitting, channel)
+        coherent, by_bin = (
+            _channel_powers(bins, start, stop)[0],
+            power[clip, triple, third, channel],
+        )
+        by_run = envelope[clip, triple, third, channel] / (coherent * np.float32(log(2)))
+        by_run = where(coherent * scales[fitting, channel] > _ONE, by_run, _ZERO)
         for run in range(start, stop, _RUN_BINS):
-            run_stop = min(run + _RUN_BINS, stop)
-            real, imag = _run_sum(bins, run, run_stop)
-            for k in range(run, run_stop):
-                bins[back + 2 * k] += by_bin * bins[2 * k] + by_run * real * _alternating(k)
-                bins[back + 2 * k + 1] += by_bin * bins[2 * k + 1] + by_run * imag * _alternating(k)
+            real, imag, _ = _run_sums(bins, run, stop)
+            for k in range(run, min(run + _RUN_BINS, stop)):
+                bins[back + 2 * k] += by_bin * bins[2 * k] + by_run * real
+                bins[back + 2 * k + 1] += by_bin * bins[2 * k + 1] + by_run * imag
         if third < FRAMES_PER_PEAK - 1:
             continue
 
@@ -217,46 +250,50 @@ def _sum_channels_back(
                 bins[back + 2 * k] += weight * bins[2 * k]
                 bins[back + 2 * k + 1] += weight * bins[2 * k + 1]
 
-    _real_dft_back(bins, back)
-    for n in range(FRAME_SAMPLES):
-        later, offset = divmod(third * FRAME_HOP + n, _TRIPLE_HOP)
-        value = bins[back + n] * (np.float32(2) * _WINDOW[n])
-        add_to(result, (third, clip, offset, triple + later), value)
-
-
-@compiled
-def _real_dft(scratch: Array, base: int) -> None:
-    """Bin k (0 < k < 128) then lies at `base + 2k` (real) and `base + 2k + 1`."""
-    _complex_dft(scratch, base, _FORWARD)
-    _untangle(scratch, base, _FORWARD)
-
-
-@compiled
-def _real_dft_back(scratch: Array, base: int) -> None:
-    """From the gradients of the bins (zero at bin 0) to those of the samples."""
-    _untangle(scratch, base, _BACK)
-    _complex_dft(scratch, base, _BACK)
-
-
-@compiled
-def _complex_dft(scratch: Array, base: int, sign: np.float32) -> None:
+    _untangle(bins, back, _BACK)
     for n in range(_PAIRS):
-        a, b = base + 2 * n, base + 2 * _BIT_REVERSED[n]
-        if a < b:
-            scratch[a], scratch[b] = scratch[b], scratch[a]
-            scratch[a + 1], scratch[b + 1] = scratch[b + 1], scratch[a + 1]
-    for stage in range(7):
-        half = 1 << stage
-        for k in range(half):
-            cos, sin = _COS[k << (7 - stage)], sign * _SIN[k << (7 - stage)]
-            for run in range(_PAIRS >> (stage + 1)):
-                a = base + 2 * (k + 2 * half * run)
-                b = a + 2 * half
-                real = scratch[b] * cos - scratch[b + 1] * sin
-                imag = scratch[b] * sin + scratch[b + 1] * cos
-                a_real, a_imag = scratch[a], scratch[a + 1]
-                scratch[a], scratch[a + 1] = a_real + real, a_imag + imag
-                scratch[b], scratch[b + 1] = a_real - real, a_imag - imag
+        _begin_dft(bins, n, bins[back + n], bins[back + n + _PAIRS])
+    _finish_dft(bins)
+    for n in range(FRAME_SAMPLES):
+        # The inverse transform is the same one read backwards, here from the frame's middle.
+        pair, at = (_PAIRS // 2 - n // 2) % _PAIRS, np.uint64(third * FRAME_HOP + n)
+        value = bins[2 * pair + n % 2] * (_TWO * _WINDOW[n])
+        add_to(result, (third, clip, _OFFSET_OF[at], triple + _TRIPLE_OF[at]), value)
+
+
+@compiled
+def _begin_dft(bins: Array, n: int, first: Real, second: Real) -> None:
+    """Takes the values n and n + 128 of 128 complex numbers, as pairs of parts, for radix 2."""
+    at = 2 * _BIT_REVERSED[np.uint64(n >> 1)] + (n & 1)
+    bins[at], bins[at + 2] = first + second, first - second
+
+
+@compiled
+def _turned(bins: Array, at: int, angle: int) -> tuple[Real, Real]:
+    cos, sin = _COS[np.uint64(angle)], _SIN[np.uint64(angle)]
+    return bins[at] * cos + bins[at + 1] * sin, bins[at + 1] * cos - bins[at] * sin
+
+
+@compiled
+def _finish_dft(bins: Array) -> None:
+    """Three passes of radix 4."""
+    for stage in range(3):
+        step = 4 << (2 * stage)
+        for butterfly in range(_PAIRS // 4):
+            k = 2 * butterfly & (step - 1)
+            a, angle = 8 * butterfly - 3 * k, k << (4 - 2 * stage)
+            b, c, d = a + step, a + 2 * step, a + 3 * step
+            c_real, c_imag = _turned(bins, c, angle)
+            d_real, d_imag = _turned(bins, d, 3 * angle)
+            sum_real, sum_imag = c_real + d_real, c_imag + d_imag
+            cross_real, cross_imag = c_imag - d_imag, d_real - c_real
+            b_real, b_imag = _turned(bins, b, 2 * angle)
+            even, odd = bins[a] + b_real, bins[a] - b_real
+            bins[a], bins[c] = even + sum_real, even - sum_real
+            bins[b], bins[d] = odd + cross_real, odd - cross_real
+            even, odd = bins[a + 1] + b_imag, bins[a + 1] - b_imag
+            bins[a + 1], bins[c + 1] = even + sum_imag, even - sum_imag
+            bins[b + 1], bins[d + 1] = odd + cross_imag, odd - cross_imag
 
 
 @compiled

@@ -7,9 +7,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cidet.transforms.clips import delay
-from cidet.transforms.kernels import Array, compiled, launch
-from cidet.transforms.pieces import Relay
+from cidet.transforms.clips import delay, without_padding
+from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_ahead
+from cidet.transforms.kernels import (
+    Array,
+    Lane,
+    compiled,
+    launch,
+    load_within,
+    store_within,
+    where,
+    whole_lanes,
+)
 from cidet.transforms.polyphase import PolyphaseFilter
 
 GAIN_BLOCK = 8  # samples
@@ -28,6 +37,7 @@ _FAST_FLOOR = 10**-0.5
 _MAX_HOLD_BLOCKS = 1305
 _SLOW_ATTACK, _SLOW_RELEASE = 0.9967, 0.9988
 _FAST_ATTACK, _FAST_RELEASE = 0.25, 0.9901
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def _smoothing_filter() -> PolyphaseFilter:
@@ -47,43 +57,78 @@ class GainControlled(NamedTuple):
     block_gain: Tensor  # (batch, blocks of 8 samples)
 
 
+def first_gain_state(like: Tensor) -> Tensor:
+    """(batch, 4): the slow level, the fast one, its floor, and a count that rounds down to 0."""
+    return like.new_full((len(like), 4), _START_LEVEL, dtype=torch.float64)
+
+
 def control_gain(signal: Tensor, lengths: Tensor, relay: Relay) -> tuple[GainControlled, Relay]:
     width = signal.shape[1]
     heard = _LEVEL_FILTER(signal.abs(), lengths, -(-width // GAIN_BLOCK))
-    level, state = _FollowLevel.apply(heard, relay.state, relay.steps)
+    over_knee, relay = relay.run(_FollowLevel.apply, heard[..., None])
     # exp(log) because `pow` rounds differently at the end of a tensor.
-    block_gain = _GAIN_AT_KNEE * ((level / _KNEE).log() * (1 / _COMPRESSION_RATIO - 1)).exp()
-    gain = _SMOOTHING_FILTER(block_gain, lengths, width)
-
-    tail = lengths[:, None] + torch.arange(-_SIGNAL_DELAY, 0, device=lengths.device)
-    held = gain.gather(1, tail[:, :1]).expand_as(tail)
-    gain = gain.scatter(1, tail, held)
-    delayed = delay(signal, lengths - _SIGNAL_DELAY - 1, _SIGNAL_DELAY, width - 1)
-    output = (delayed * gain[:, :-1]).clamp(-1, 1)
-    return GainControlled(output, gain, block_gain), relay.passed_on(state)
+    block_gain = _GAIN_AT_KNEE * (over_knee[..., 0].log() * (1 / _COMPRESSION_RATIO - 1)).exp()
+    output, gain = _Amplify.apply(signal, _SMOOTHING_FILTER(block_gain, lengths, width), lengths)
+    return GainControlled(output, gain, block_gain), relay
 
 
 class _FollowLevel(torch.autograd.Function):
-    """From each block's input level to the level that sets its gain."""
+    """From each block's input level to the level that sets its gain, as a multiple of the knee."""
 
     @staticmethod
-    def forward(
-        ctx: Any, heard: Tensor, given: Tensor, steps: tuple[int, int]
-    ) -> tuple[Tensor, Tensor]:
-        level, slopes = torch.empty_like(heard), heard.new_empty(*heard.shape, 7)
-        left = torch.zeros_like(given)
-        launch(_follow, (len(heard), 1, 1), heard, given, *steps, level, slopes, left)
+    def forward(ctx: Any, heard: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        level, left = torch.empty_like(heard), torch.empty_like(given)
+        slopes = heard.new_empty(7 * any(ctx.needs_input_grad), *heard.shape)
+        launch(_follow, (len(heard), 1, 1), heard, given, level, slopes, left, scratch=STEPS_AHEAD)
         ctx.save_for_backward(slopes)
-        ctx.steps = steps
         return level, left
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor, by_left: Tensor) -> tuple[Tensor, Tensor, None]:
-        result, by_given = gradient.new_empty(gradient.shape), by_left.new_zeros(by_left.shape)
-        inputs = gradient.contiguous(), by_left.contiguous(), *ctx.saved_tensors, *ctx.steps
-        launch(_follow_back, (len(gradient), 1, 1), *inputs, result, by_given)
-        return result, by_given, None
+    def backward(ctx: Any, gradient: Tensor, by_left: Tensor) -> tuple[Tensor, Tensor]:
+        """The fast level's gradient feeds the floor's, and that the slow level's."""
+        (slopes,) = ctx.saved_tensors
+        slow_by_slow, slow_by_now, fast_by_fast, fast_by_now, on_floor, sudden, fast_leads = slopes
+
+        def after_each_block(
+            state: int, keep: Tensor, own: Tensor, through_others: Tensor | float = 0
+        ) -> tuple[Tensor, Tensor]:
+            add, last = keep * own + through_others, by_left[:, state, None]
+            from_later, by_given = linear_scan(keep, add, last, backwards=True)
+            return from_later + own, by_given
+
+        gradient = gradient.contiguous() / _KNEE
+        fast, given_fast = after_each_block(1, fast_by_fast, fast_leads * gradient)
+        floor, given_floor = after_each_block(2, sudden, on_floor * fast)
+        slow, given_slow = after_each_block(
+            0, slow_by_slow, (1 - fast_leads) * gradient, (1 - sudden) * _FAST_FLOOR * floor
+        )
+        by_given = torch.cat([given_slow, given_fast, given_floor, torch.zeros_like(given_slow)], 1)
+        return slow_by_now * slow + fast_by_now * fast, by_given
+
+
+class _Amplify(torch.autograd.Function):
+    """The delayed signal times its gain, and that gain, which a clip's last samples hold."""
+
+    @staticmethod
+    def forward(ctx: Any, signal: Tensor, smooth: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        batch, width = signal.shape
+        output, gain = signal.new_empty(batch, width - 1), torch.empty_like(signal)
+        launch(_amplify, (batch, 1, whole_lanes(width)), signal, smooth, lengths, output, gain)
+        ctx.save_for_backward(signal, lengths, output, gain)
+        return output, gain
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, by_output: Tensor, by_gain: Tensor) -> tuple[Tensor, Tensor, None]:
+        signal, lengths, output, gain = ctx.saved_tensors
+        width, held_from = signal.shape[1], lengths[:, None] - _SIGNAL_DELAY
+        by_product = delay(by_output * (output.abs() < 1), lengths - 1, 0, width)
+        by_gain = by_gain.addcmul(by_product, delay(signal, lengths, _SIGNAL_DELAY, width))
+        tail = by_gain.gather(1, held_from + torch.arange(_SIGNAL_DELAY, device=lengths.device))
+        by_smooth = without_padding(by_gain, held_from[:, 0])
+        by_smooth.scatter_(1, held_from, tail.sum(dim=1, keepdim=True))
+        return delay(by_product * gain, lengths, -_SIGNAL_DELAY, width), by_smooth, None
 
 
 @compiled
@@ -91,27 +136,23 @@ def _follow(
     clip: int,
     _: int,
     __: int,
+    ahead: Array,
     heard: Array,
     given: Array,
-    take_up: int,
-    leave: int,
     level: Array,
     slopes: Array,
     left: Array,
 ) -> None:
-    """Each branch is linear, so it only picks slopes; the backward pass reuses them."""
-    slow = fast = floor = _START_LEVEL
-    hold = 0
+    """Each branch is linear, so it only picks slopes. They are kept if `slopes` has room."""
+    slow, fast, floor, hold = given[clip, 0], given[clip, 1], given[clip, 2], int(given[clip, 3])
     for block in range(heard.shape[1]):
-        if block == take_up:
-            slow, fast, floor = given[clip, 0], given[clip, 1], given[clip, 2]
-            hold = int(given[clip, 3])
-        if block == leave:
-            left[clip, 0], left[clip, 1], left[clip, 2], left[clip, 3] = slow, fast, floor, hold
-        now = heard[clip, block]
-        sudden = now > slow and now > min(1.0, _FAST_MARGIN * slow)
+        if block % STEPS_AHEAD == 0:
+            read_ahead(ahead, heard, clip, block, 0)
+        now = np.float64(ahead[block % STEPS_AHEAD])
+        lowered = now * (1 / _FAST_MARGIN)
+        sudden = (now > 1) | (lowered > slow)
         slow_by_slow, slow_by_now, slow_offset = 1.0, 0.0, 0.0
-        if sudden and _FAST_MARGIN * slow < 1:
+        if sudden & (slow < 1 / _FAST_MARGIN):
             slow_by_slow = _SLOW_ATTACK + (1 - _SLOW_ATTACK) * _FAST_MARGIN
         elif sudden:
             slow_by_slow, slow_offset = _SLOW_ATTACK, 1 - _SLOW_ATTACK
@@ -124,8 +165,10 @@ def _follow(
             slow_by_slow, slow_by_now = _SLOW_RELEASE, 1 - _SLOW_RELEASE
 
         fast_by_fast = _FAST_ATTACK if sudden else _FAST_RELEASE
-        fast_by_now = (1 - fast_by_fast) / _FAST_MARGIN if abs(now) < _FAST_MARGIN else 0.0
-        fast = fast_by_fast * fast + (1 - fast_by_fast) * min(max(now / _FAST_MARGIN, -1.0), 1.0)
+        fast_by_now = (1 - fast_by_fast) * (1 / _FAST_MARGIN)
+        if abs(lowered) >= 1:
+            lowered, fast_by_now = (1.0 if lowered > 0 else -1.0), 0.0
+        fast = fast_by_fast * fast + (1 - fast_by_fast) * lowered
         floor = floor if sudden else _FAST_FLOOR * slow
         slow = slow_by_slow * slow + (slow_by_now * now + slow_offset)
 
@@ -134,42 +177,30 @@ def _follow(
         on_floor = fast < floor
         if on_floor:
             fast, fast_by_fast, fast_by_now = floor, 0.0, 0.0
-        level[clip, block] = max(fast, slow)
-        slopes[clip, block, 0], slopes[clip, block, 1] = slow_by_slow, slow_by_now
-        slopes[clip, block, 2], slopes[clip, block, 3] = fast_by_fast, fast_by_now
-        slopes[clip, block, 4], slopes[clip, block, 5] = on_floor, sudden
-        slopes[clip, block, 6] = fast > slow
+        at = np.uint64(block)
+        level[clip, at, 0] = (fast if fast > slow else slow) * (1 / _KNEE)
+        if len(slopes):
+            slopes[0, clip, at, 0], slopes[1, clip, at, 0] = slow_by_slow, slow_by_now
+            slopes[2, clip, at, 0], slopes[3, clip, at, 0] = fast_by_fast, fast_by_now
+            slopes[4, clip, at, 0], slopes[5, clip, at, 0] = on_floor, sudden
+            slopes[6, clip, at, 0] = fast > slow
+    left[clip, 0], left[clip, 1], left[clip, 2], left[clip, 3] = slow, fast, floor, hold
 
 
 @compiled
-def _follow_back(
+def _amplify(
     clip: int,
     _: int,
-    __: int,
-    gradient: Array,
-    by_left: Array,
-    slopes: Array,
-    take_up: int,
-    leave: int,
-    result: Array,
-    by_given: Array,
+    column: Lane,
+    signal: Array,
+    smooth: Array,
+    lengths: Array,
+    output: Array,
+    gain: Array,
 ) -> None:
-    slow = fast = floor = 0.0  # gradients of the state after each block
-    for block in range(gradient.shape[1] - 1, -1, -1):
-        slow_by_slow, slow_by_now = slopes[clip, block, 0], slopes[clip, block, 1]
-        fast_by_fast, fast_by_now = slopes[clip, block, 2], slopes[clip, block, 3]
-        on_floor, sudden = slopes[clip, block, 4], slopes[clip, block, 5]
-        fast_leads = slopes[clip, block, 6]
-        fast += fast_leads * gradient[clip, block]
-        slow += (1 - fast_leads) * gradient[clip, block]
-        floor += on_floor * fast
-        result[clip, block] = slow_by_now * slow + fast_by_now * fast
-        slow = slow_by_slow * slow + (1 - sudden) * _FAST_FLOOR * floor
-        fast, floor = fast_by_fast * fast, sudden * floor
-        if block == leave:
-            slow += by_left[clip, 0]
-            fast += by_left[clip, 1]
-            floor += by_left[clip, 2]
-        if block == take_up:
-            by_given[clip, 0], by_given[clip, 1], by_given[clip, 2] = slow, fast, floor
-            slow = fast = floor = 0.0
+    held_from = lengths[clip] - _SIGNAL_DELAY
+    own = load_within(smooth, clip, column, held_from)
+    own = where(own > _ZERO, own, smooth[clip, held_from])  # a gain is never 0
+    product = own * load_within(signal, clip, column + -_SIGNAL_DELAY, held_from - 1)
+    store_within(output, clip, column, output.shape[1], min(max(product, -_ONE), _ONE))
+    store_within(gain, clip, column, gain.shape[1], own)

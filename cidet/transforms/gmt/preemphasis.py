@@ -7,10 +7,10 @@ from torch import Tensor
 
 from cidet.transforms.kernels import Array, compiled, launch
 
-# Segments are filtered apart, each after a run-in over which the slower pole (0.965) dies
-# away to float64 rounding. That gives a GPU parallel work and keeps silence free of denormals.
-_SEGMENT = 8192
-_RUN_IN = 1024
+# Segments are filtered apart, each after a run-in over which the impulse response falls to 1e-14.
+# That gives a GPU parallel work and keeps silence free of denormals.
+_CPU_SEGMENT, _GPU_SEGMENT = 8192, 128
+_RUN_IN = 768
 
 
 def preemphasise(signal: Tensor) -> Tensor:
@@ -21,8 +21,9 @@ class _Preemphasis(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, signal: Tensor) -> Tensor:
         output = signal.new_empty(signal.shape)
-        grid = len(signal), -(-signal.shape[1] // _SEGMENT), 1
-        launch(_filter_segment, grid, signal.contiguous(), output)
+        samples = _CPU_SEGMENT if signal.is_cpu else _GPU_SEGMENT
+        grid = len(signal), -(-signal.shape[1] // samples), 1
+        launch(_filter_segment, grid, signal.contiguous(), samples, output)
         return output
 
     @staticmethod
@@ -31,10 +32,12 @@ class _Preemphasis(torch.autograd.Function):
 
 
 @compiled
-def _filter_segment(clip: int, segment: int, _: int, signal: Array, output: Array) -> None:
-    start = segment * _SEGMENT
+def _filter_segment(
+    clip: int, segment: int, _: int, signal: Array, samples: int, output: Array
+) -> None:
+    start = segment * samples
     x1 = x2 = y1 = y2 = 0.0
-    for n in range(max(start - _RUN_IN, 0), min(start + _SEGMENT, signal.shape[1])):
+    for n in range(max(start - _RUN_IN, 0), min(start + samples, signal.shape[1])):
         x = signal[clip, n]
         y = (0.7688 * (x + x2) - 1.5376 * x1 - 0.5453 * y2) + 1.5299 * y1
         x1, x2, y1, y2 = x, x1, y, y1

@@ -5,21 +5,30 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cidet.transforms.gmt import timing
 from cidet.transforms.gmt.filterbank import analyse
 from cidet.transforms.gmt.fitting import HiResMap
-from cidet.transforms.gmt.gain_control import GAIN_BLOCK, GainControlled, control_gain
-from cidet.transforms.gmt.noise_reduction import input_power, noise_reduction
+from cidet.transforms.gmt.gain_control import (
+    GAIN_BLOCK,
+    GainControlled,
+    control_gain,
+    first_gain_state,
+)
+from cidet.transforms.gmt.noise_reduction import first_noise_state, noise_reduction
 from cidet.transforms.gmt.preemphasis import preemphasise
-from cidet.transforms.gmt.stimulation import Peaks, Stimulation, locate_peaks, stimulate
-from cidet.transforms.gmt.timing import PROCESSOR_RATE_HZ, frame_count
+from cidet.transforms.gmt.recurrences import Relay
+from cidet.transforms.gmt.stimulation import (
+    Peaks,
+    Stimulation,
+    first_phase,
+    locate_peaks,
+    stimulate,
+)
+from cidet.transforms.gmt.timing import FRAMES_PER_PEAK, PROCESSOR_RATE_HZ, frame_count
 from cidet.transforms.implant.processor import Processor
 from cidet.transforms.implant.schedule import Number, Pulses, Schedule
-from cidet.transforms.kernels import LANES
-from cidet.transforms.pieces import Relay
 from cidet.transforms.table import Table
 
 _FIRING_ORDER = (0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11)
@@ -89,28 +98,28 @@ class HiResProcessor(Processor):
         frames, cycles = frame_count(signal.shape[1]), self.cycles(waveform.shape[1])
         preemphasised = preemphasise(signal)
         controlled, gain_relay = control_gain(preemphasised, lengths, relays.gain)
-        analysis = analyse(
+        envelope, power, peak_bin, peak_powers = analyse(
             controlled.signal, lengths, frames, tables.first_bins, tables.envelope_scales
         )
-        envelope, power = analysis.envelope, input_power(analysis.power, controlled.gain, lengths)
-        reduction, noise_relay = noise_reduction(power, relays.noise)
-        peaks = locate_peaks(analysis.peak_bin, analysis.peak_powers, tables.electrode_pairs)
-        stimulation, phase_relay = stimulate(
-            envelope + reduction,
-            peaks,
-            tables.current_maps,
-            cycles,
-            self._period_cycles,
-            relays.phase,
+        power, reduction, noise_relay = noise_reduction(
+            power, controlled.gain, lengths, relays.noise
+        )
+        peaks, phases, phase_relay = locate_peaks(
+            peak_bin, peak_powers, tables.electrode_pairs, self._period_cycles, relays.phase
+        )
+        stimulation = stimulate(
+            envelope + reduction, peaks, phases, tables.current_maps, cycles, self._period_cycles
         )
         stages = Stages(preemphasised, controlled, envelope, power, reduction, peaks, stimulation)
         return stages, _Relays(gain_relay, noise_relay, phase_relay)
 
     def _first_relays(self, like: Tensor) -> _Relays:
-        batch, samples = len(like), self._periods * timing.PERIOD_SAMPLES
-        gain, phase = (like.new_zeros(batch, size, dtype=torch.float64) for size in (4, LANES))
+        samples = self._periods * timing.PERIOD_SAMPLES
+        frames, settled_row = frame_count(samples), (timing.SETTLED_FRAME + 1) // FRAMES_PER_PEAK
         return _Relays(
-            Relay(gain, timing.SETTLED_SAMPLE // GAIN_BLOCK, samples // GAIN_BLOCK),
-            Relay(like.new_zeros(batch, 3, LANES), timing.SETTLED_FRAME, frame_count(samples)),
-            Relay(phase, self.settled_cycle, self.piece_cycles),
+            Relay(
+                first_gain_state(like), timing.SETTLED_SAMPLE // GAIN_BLOCK, samples // GAIN_BLOCK
+            ),
+            Relay(first_noise_state(like), timing.SETTLED_FRAME, frames),
+            Relay(first_phase(like), settled_row, frames // FRAMES_PER_PEAK),
         )

@@ -1,5 +1,6 @@
 """From each channel's envelope and spectral peak to its pulses' currents and their steering."""
 
+from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cidet.transforms.gmt.filterbank import FRAME_SAMPLES, PEAK_POWER_FLOOR
+from cidet.transforms.gmt.recurrences import Relay, linear_scan
 from cidet.transforms.gmt.timing import (
     FRAMES_PER_PEAK,
     PERIOD_FRAMES,
@@ -20,18 +22,21 @@ from cidet.transforms.kernels import (
     Lane,
     Real,
     compiled,
+    floor,
     full_like,
     launch,
+    log2,
+    look_up,
     to_float64,
     where,
 )
-from cidet.transforms.pieces import Relay
 from cidet.transforms.table import Table
 
 MAX_CURRENT_UA = 2048
 
-_ZERO, _ONE, _MAX_UA = np.float32(0), np.float32(1), np.float32(MAX_CURRENT_UA)
-_STEERING_STEPS = 8
+_ZERO, _HALF, _ONE, _MAX_UA = np.float32([0, 0.5, 1, MAX_CURRENT_UA])
+_BIN_HZ, _STEERING_STEPS = np.float32([PROCESSOR_RATE_HZ / FRAME_SAMPLES, 8])
+_LEAST_POWER, _TINY = np.float32([PEAK_POWER_FLOOR, 1e-30])
 # fmt: off
 PLACE_OF_BIN = np.array([0] * 6 + [
     256, 640, 896, 1280, 1664, 1920, 2176, 2432, 2688, 2944, 3157, 3328, 3499, 3648, 3776, 3904,
@@ -41,7 +46,7 @@ PLACE_OF_BIN = np.array([0] * 6 + [
     7360, 7403, 7445, 7488, 7531, 7573, 7616, 7659,
 ] + [7679] * 53) / 512
 # fmt: on
-_PLACE, _PLACE_PER_BIN = Table(PLACE_OF_BIN), Table(np.diff(PLACE_OF_BIN))
+_PLACES = Table(PLACE_OF_BIN)
 
 
 class Peaks(NamedTuple):
@@ -52,82 +57,138 @@ class Peaks(NamedTuple):
     steering: Tensor  # the share of the current that goes to the upper electrode
 
 
-def locate_peaks(peak_bin: Tensor, peak_powers: Tensor, electrode_pairs: Tensor) -> Peaks:
-    below, at, above = peak_powers.clamp(min=PEAK_POWER_FLOOR)
-    rise, fall = (at / below).log(), (at / above).log()
-    # With a side that does not slope away, this is half a bin towards the higher neighbour.
-    lean = rise - fall
-    offset = 0.5 * lean / (rise + fall).maximum(lean.abs()).clamp(min=1e-30)
-    position = torch.nn.functional.pad(peak_bin + offset, (0, 0, 1, 0))
-
-    bins = position.detach()
-    lower = bins.int().clamp_(0, len(PLACE_OF_BIN) - 2).flatten()
-    place = _PLACE.like(bins).index_select(0, lower).view_as(bins)
-    place += bins.frac() * _PLACE_PER_BIN.like(bins).index_select(0, lower).view_as(bins)
-    share = (place - electrode_pairs[:, :1]).div_(electrode_pairs[:, 1:]).clamp_(0, 1)
-    steering = (share * _STEERING_STEPS + 0.5).floor_() / _STEERING_STEPS
-    return Peaks(position * (PROCESSOR_RATE_HZ / FRAME_SAMPLES), place, steering)
-
-
 class Stimulation(NamedTuple):
     currents_ua: Tensor  # (batch, cycles, lower or upper electrode, channel)
     carrier: Tensor  # (batch, cycles, channel)
 
 
+def first_phase(like: Tensor) -> Tensor:
+    """In turns. It is a long running sum that is then thresholded, so float32 would drift."""
+    return like.new_zeros(len(like), LANES, dtype=torch.float64)
+
+
+def locate_peaks(
+    peak_bin: Tensor, peak_powers: Tensor, electrode_pairs: Tensor, period_cycles: int, relay: Relay
+) -> tuple[Peaks, Tensor, Relay]:
+    """Also the carrier's phase before the first cycle that reads each row."""
+    *peaks, turns = _LocatePeaks.apply(peak_bin, peak_powers, electrode_pairs, period_cycles)
+    return Peaks(*peaks), *relay.run(lambda add, phase: linear_scan(1, add, phase.frac()), turns)
+
+
 def stimulate(
-    envelope: Tensor, peaks: Peaks, maps: Tensor, cycles: int, period_cycles: int, relay: Relay
-) -> tuple[Stimulation, Relay]:
+    envelope: Tensor, peaks: Peaks, phases: Tensor, maps: Tensor, cycles: int, period_cycles: int
+) -> Stimulation:
     """`maps` is a `HiResMap`'s, one for all clips or one for each."""
-    depth = (peaks.frequency_hz * (2 / cycle_rate_hz(period_cycles)) - 1).clamp(0, 1)
-    frequency_hz = peaks.frequency_hz.detach()
-    currents_ua, carrier, phase = _Currents.apply(
-        envelope, depth, frequency_hz, peaks.steering, maps, cycles, period_cycles, relay
-    )
-    return Stimulation(currents_ua, carrier), relay.passed_on(phase)
+    inputs = envelope, peaks.frequency_hz, peaks.steering, maps
+    return Stimulation(*_Currents.apply(*inputs, phases, cycles, period_cycles))
+
+
+class _LocatePeaks(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, peak_bin: Tensor, powers: Tensor, pairs: Tensor, period_cycles: int
+    ) -> tuple[Tensor, ...]:
+        shape = len(peak_bin), peak_bin.shape[1] + 1, LANES
+        peaks = [peak_bin.new_empty(shape) for _ in Peaks._fields]
+        turns = peak_bin.new_empty(shape, dtype=torch.float64)
+        slopes = peak_bin.new_empty(len(powers) * ctx.needs_input_grad[1], *peak_bin.shape)
+        tables = pairs, _PLACES.like(pairs), period_cycles, 1 / cycle_rate_hz(period_cycles)
+        launch(_locate, shape, peak_bin, powers, *tables, *peaks, turns, slopes)
+        ctx.save_for_backward(slopes)
+        ctx.mark_non_differentiable(*peaks[1:], turns)
+        ctx.set_materialize_grads(False)
+        return *peaks, turns
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, by_frequency: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+        return None, ctx.saved_tensors[0] * by_frequency[:, 1:], None, None
 
 
 class _Currents(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        envelope: Tensor,
-        depth: Tensor,
-        frequency_hz: Tensor,
-        steering: Tensor,
-        maps: Tensor,
-        cycles: int,
-        period_cycles: int,
-        relay: Relay,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        batch = len(envelope)
-        currents = envelope.new_empty(batch, cycles, 2, LANES)
-        carrier = envelope.new_empty(batch, cycles, LANES)
-        left = torch.zeros_like(relay.state)
-        inputs = envelope, depth, frequency_hz, steering, maps, relay.state, *relay.steps
-        clocks = period_cycles, cycle_rate_hz(period_cycles)
-        launch(_fire, (batch, 1, LANES), *inputs, *clocks, currents, carrier, left)
-        ctx.save_for_backward(envelope, steering, maps, carrier)
-        ctx.mark_non_differentiable(carrier, left)
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        *tensors, phases, cycles, period_cycles = inputs
+        currents = tensors[0].new_empty(len(phases), cycles, 2, LANES)
+        carrier = tensors[0].new_empty(len(phases), cycles, LANES)
+        ctx.clocks = period_cycles, 1 / cycle_rate_hz(period_cycles)
+        launch(_fire, phases.shape, *tensors, phases, *ctx.clocks, currents, carrier)
+        ctx.save_for_backward(*tensors, carrier)
+        ctx.mark_non_differentiable(carrier)
         ctx.set_materialize_grads(False)
-        ctx.period_cycles = period_cycles
-        return currents, carrier, left
+        return currents, carrier
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor, *_: None) -> tuple[Tensor | None, ...]:
-        envelope, steering = ctx.saved_tensors[:2]
-        results = torch.zeros_like(envelope), torch.zeros_like(steering)
-        grid = len(envelope), 1, LANES
-        launch(
-            _fire_back, grid, gradient.contiguous(), *ctx.saved_tensors, ctx.period_cycles, *results
-        )
-        return *results, *[None] * 6
+    def backward(ctx: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, ...]:
+        envelope, frequency_hz, *tensors = ctx.saved_tensors
+        results = torch.zeros_like(envelope), torch.empty_like(frequency_hz)
+        inputs = gradient.contiguous(), envelope, *tensors, *ctx.clocks
+        launch(_fire_back, frequency_hz.shape, *inputs, *results)
+        return *results, *[None] * 5
 
 
 @compiled
-def _rows_read_by(cycle: int, period_cycles: int) -> tuple[int, int]:
-    frame = cycle * PERIOD_FRAMES // period_cycles
-    return frame, (frame + 1) // FRAMES_PER_PEAK
+def _first_frame(row: int) -> int:
+    return max(FRAMES_PER_PEAK * row - 1, 0)
+
+
+@compiled
+def _first_cycle(frame: int, period_cycles: int) -> int:
+    return (frame * period_cycles + PERIOD_FRAMES - 1) // PERIOD_FRAMES
+
+
+@compiled
+def _turns_per_cycle(frequency_hz: Real, cycle_s: float) -> Real:
+    return min(to_float64(frequency_hz) * cycle_s, 0.5)
+
+
+@compiled
+def _locate(
+    clip: int,
+    row: int,
+    channel: Lane,
+    peak_bin: Array,
+    powers: Array,
+    pairs: Array,
+    places: Array,
+    period_cycles: int,
+    cycle_s: float,
+    frequency_hz: Array,
+    place: Array,
+    steering: Array,
+    turns: Array,
+    slopes: Array,
+) -> None:
+    """`slopes`, if it has room, gets those of the frequency by each power."""
+    position, fitting = full_like(peak_bin[clip, 0, channel], 0), min(clip, len(pairs) - 1)
+    if row:
+        below = max(powers[0, clip, row - 1, channel], _LEAST_POWER)
+        at = max(powers[1, clip, row - 1, channel], _LEAST_POWER)
+        above = max(powers[2, clip, row - 1, channel], _LEAST_POWER)
+        rise, fall = log2(at / below), log2(at / above)
+        # With a side that does not slope away, this is half a bin towards the higher neighbour.
+        span = max(max(rise + fall, abs(rise - fall)), _TINY)
+        position = peak_bin[clip, row - 1, channel] + _HALF * (rise - fall) / span
+        if len(slopes):
+            scale = _BIN_HZ * np.float32(1 / log(2)) / (span * span)
+            scale = where(min(rise, fall) > _ZERO, scale, _ZERO)
+            for side, (power, weight) in enumerate(
+                ((below, _ZERO - fall), (at, fall - rise), (above, rise))
+            ):
+                slope = where(power > _LEAST_POWER, scale * weight / power, _ZERO)
+                slopes[side, clip, row - 1, channel] = slope
+
+    lower = min(max(floor(position), _ZERO), np.float32(len(places) - 2))
+    start = look_up(places, lower)
+    own = start + (position - lower) * (look_up(places, lower + _ONE) - start)
+    share = (own - pairs[fitting, 0, channel]) / pairs[fitting, 1, channel]
+    steps = floor(min(max(share, _ZERO), _ONE) * _STEERING_STEPS + _HALF)
+    frequency_hz[clip, row, channel], place[clip, row, channel] = position * _BIN_HZ, own
+    steering[clip, row, channel] = steps * (_ONE / _STEERING_STEPS)
+    first = _first_cycle(_first_frame(row), period_cycles)
+    cycles = _first_cycle(_first_frame(row + 1), period_cycles) - first
+    turns[clip, row, channel] = _turns_per_cycle(position * _BIN_HZ, cycle_s) * cycles
 
 
 @compiled
@@ -138,45 +199,38 @@ def _mapped(maps: Array, fitting: int, side: int, channel: Lane, level: Real) ->
 @compiled
 def _fire(
     clip: int,
-    _: int,
+    row: int,
     channel: Lane,
     envelope: Array,
-    depth: Array,
     frequency_hz: Array,
     steering: Array,
     maps: Array,
-    given: Array,
-    take_up: int,
-    leave: int,
+    phases: Array,
     period_cycles: int,
-    rate_hz: int,
+    cycle_s: float,
     currents: Array,
     carrier: Array,
-    left: Array,
 ) -> None:
-    fitting = clip % len(maps)
-    # A long running sum that is then thresholded: float32 would drift.
-    phase = to_float64(full_like(depth[clip, 0, channel], 0))
-    for cycle in range(currents.shape[1]):
-        if cycle == take_up:
-            phase = given[clip, channel]
-        if cycle == leave:
-            left[clip, channel] = phase
-        frame, peak = _rows_read_by(cycle, period_cycles)
-        phase += min(to_float64(frequency_hz[clip, peak, channel]) * (1 / rate_hz), 0.5)
-        phase = where(phase >= 1.0, phase - 1.0, phase)
-        gate = where(phase < 0.5, depth[clip, peak, channel], _ONE)
-        carrier[clip, cycle, channel] = gate
-        level, upper = envelope[clip, frame, channel] * gate, steering[clip, peak, channel]
-        for side in range(2):
-            current = min(max(_mapped(maps, fitting, side, channel, level), _ZERO), _MAX_UA)
-            currents[clip, cycle, side, channel] = current * (upper if side else _ONE - upper)
+    """The cycles that read one row of peaks."""
+    fitting, upper = min(clip, len(maps) - 1), steering[clip, row, channel]
+    peak_hz, phase = frequency_hz[clip, row, channel], phases[clip, row, channel]
+    depth = min(max(peak_hz * np.float32(2 * cycle_s) - _ONE, _ZERO), _ONE)
+    step = _turns_per_cycle(peak_hz, cycle_s)
+    for frame in range(_first_frame(row), _first_frame(row + 1)):
+        stop = min(_first_cycle(frame + 1, period_cycles), currents.shape[1])
+        for cycle in range(_first_cycle(frame, period_cycles), stop):
+            phase += step
+            gate = where(phase - floor(phase) < 0.5, depth, _ONE)
+            carrier[clip, cycle, channel], level = gate, envelope[clip, frame, channel] * gate
+            for side in range(2):
+                current = min(max(_mapped(maps, fitting, side, channel, level), _ZERO), _MAX_UA)
+                currents[clip, cycle, side, channel] = current * (upper if side else _ONE - upper)
 
 
 @compiled
 def _fire_back(
     clip: int,
-    _: int,
+    row: int,
     channel: Lane,
     gradient: Array,
     envelope: Array,
@@ -184,19 +238,21 @@ def _fire_back(
     maps: Array,
     carrier: Array,
     period_cycles: int,
+    cycle_s: float,
     by_envelope: Array,
-    by_depth: Array,
+    by_frequency: Array,
 ) -> None:
-    fitting = clip % len(maps)
-    for cycle in range(gradient.shape[1]):
-        frame, peak = _rows_read_by(cycle, period_cycles)
-        gate, upper = carrier[clip, cycle, channel], steering[clip, peak, channel]
-        level = envelope[clip, frame, channel]
-        total = full_like(gate, 0)
-        for side in range(2):
-            current = _mapped(maps, fitting, side, channel, level * gate)
-            slope = maps[fitting, side, 0, channel] * (upper if side else _ONE - upper)
-            is_free = (current > _ZERO) & (current < _MAX_UA)
-            total += where(is_free, slope * gradient[clip, cycle, side, channel], _ZERO)
-        by_envelope[clip, frame, channel] += total * gate
-        by_depth[clip, peak, channel] += where(gate < _ONE, total * level, _ZERO)
+    fitting, upper = min(clip, len(maps) - 1), steering[clip, row, channel]
+    by_depth = zero = full_like(upper, 0)
+    for frame in range(_first_frame(row), _first_frame(row + 1)):
+        stop = min(_first_cycle(frame + 1, period_cycles), gradient.shape[1])
+        for cycle in range(_first_cycle(frame, period_cycles), stop):
+            gate, level, total = carrier[clip, cycle, channel], envelope[clip, frame, channel], zero
+            for side in range(2):
+                current = _mapped(maps, fitting, side, channel, level * gate)
+                slope = maps[fitting, side, 0, channel] * (upper if side else _ONE - upper)
+                is_free = (current > _ZERO) & (current < _MAX_UA)
+                total += where(is_free, slope * gradient[clip, cycle, side, channel], _ZERO)
+            by_envelope[clip, frame, channel] += total * gate
+            by_depth += where((gate > _ZERO) & (gate < _ONE), total * level, _ZERO)
+    by_frequency[clip, row, channel] = by_depth * np.float32(2 * cycle_s)

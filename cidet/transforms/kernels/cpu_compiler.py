@@ -24,15 +24,15 @@ def compile_object(kernel: Kernel, has_lanes: bool, scratch: int, examples: Sequ
 
     def loop(slots: Any, start: int, stop: int) -> None:
         rows, lanes, arrays = unpacked(slots)
-        for item in range(start, stop):
-            clip, row = item // rows, item % rows
+        clip, row = start // rows, start % rows
+        for _ in range(start, stop):
             for first in range(0, lanes, LANES):
-                if not has_lanes:
-                    kernel(clip, row, 0, *arrays)
-                elif scratch:
-                    kernel(clip, row, lanes_from(first), stack_scratch(scratch, arrays[0]), *arrays)
+                lane = lanes_from(first) if has_lanes else 0
+                if scratch:
+                    kernel(clip, row, lane, stack_scratch(scratch, arrays[0], lane), *arrays)
                 else:
-                    kernel(clip, row, lanes_from(first), *arrays)
+                    kernel(clip, row, lane, *arrays)
+            clip, row = (clip, row + 1) if row + 1 < rows else (clip + 1, 0)
 
     signature = types.CPointer(types.int64), types.int64, types.int64
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}

@@ -27,7 +27,10 @@ from cidet.transforms.kernels.disk_cache import (
     kernel_name,
 )
 
-_THREADS_PER_BLOCK = 64
+_MOST_BLOCK_THREADS = 64
+_LEAST_BLOCKS = (
+    128  # about as many as a card has processors, so that a few threads do not share one
+)
 
 _builds: dict[tuple[Any, ...], "_Build"] = {}
 _collectors: list[list[Agreement]] = []
@@ -106,7 +109,8 @@ class _Build:
                     values.append(stride * size)
             else:
                 values.append(each)
-        shape = -(-points // _THREADS_PER_BLOCK), 1, 1, _THREADS_PER_BLOCK, 1, 1
+        threads = min(_MOST_BLOCK_THREADS, 1 << (points // _LEAST_BLOCKS // 2).bit_length())
+        shape = -(-points // threads), 1, 1, threads, 1, 1
         stream = torch._C._cuda_getCurrentRawStream(self._gpu)
         with self._lock:
             self._layout.pack_into(self._values.data, 0, *values)

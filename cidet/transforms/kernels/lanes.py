@@ -146,14 +146,6 @@ def _where(condition: Lanes, if_true: types.Type, if_false: types.Type) -> _Lowe
     )
 
 
-@_lowers(primitives.any_lane)
-def _any_lane(condition: Lanes) -> _Lowering:
-    bits = ir.IntType(LANES)
-    return types.boolean, lambda e: e.builder.icmp_unsigned(
-        "!=", e.builder.bitcast(e.values[0], bits), bits(0)
-    )
-
-
 @_lowers(primitives.full_like)
 def _full_like(example: Lanes, value: types.Type) -> _Lowering:
     return example, lambda e: e.vector(1, example.dtype)
@@ -275,11 +267,11 @@ def lanes_from(_: Any, first: types.Integer) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def stack_scratch(_: Any, size: types.IntegerLiteral, like: types.Array) -> Any:
+def stack_scratch(_: Any, size: types.IntegerLiteral, like: types.Array, lane: Any) -> Any:
     """Room on the stack for `size` values in each lane."""
-    kind = Lanes(like.dtype)
+    kind = Lanes(like.dtype) if _has_lanes(lane) else like.dtype
 
     def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
         return cgutils.alloca_once(builder, context.get_value_type(kind), size.literal_value)
 
-    return types.CPointer(kind)(size, like), generate
+    return types.CPointer(kind)(size, like, lane), generate

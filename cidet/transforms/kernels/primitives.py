@@ -32,11 +32,6 @@ def where(condition: Any, if_true: Real, if_false: Real) -> Real:
     return if_true if condition else if_false
 
 
-def any_lane(condition: Any) -> bool:
-    """Lanes can branch together, where that does no harm to those that had no need."""
-    return condition
-
-
 def full_like(example: Real, value: float) -> Real:
     """A constant in every lane, to start a variable that a loop then updates."""
     return np.float32(value)

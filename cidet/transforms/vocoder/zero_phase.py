@@ -6,7 +6,7 @@ float32, needs no padding, and can be started anywhere from a carried state.
 """
 
 from collections.abc import Sequence
-from math import ceil, log
+from math import log
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cidet.transforms.kernels import LANES, Array, Lane, Real, compiled, full_like, launch
+from cidet.transforms.kernels import (
+    LANES,
+    Array,
+    Lane,
+    Real,
+    compiled,
+    full_like,
+    launch,
+    load_within,
+)
 from cidet.transforms.table import Table
 from cidet.transforms.vocoder.tiles import STEPS
 
@@ -34,7 +43,8 @@ class ZeroPhaseFilters:
             modes[:, channel, : len(poles)] = poles, weights
         powers = modes[0, ..., None] ** np.arange(STEPS + 1)
         powers[np.abs(powers) < _NEGLIGIBLE] = 0
-        self.ringing_samples = ceil(log(_DIED_AWAY) / log(max(np.abs(modes[0]).max(), 0.5)))
+        ringing = np.ceil(log(_DIED_AWAY) / np.log(np.abs(modes[0]).clip(min=0.5))).astype(int)
+        self.ringing_samples, self.reaches = int(ringing.max()), Table(-(-ringing // STEPS))
         self.counts = Table(counts)
         self.centres = Table([centre for _, _, centre in designs])
         self.weights = Table(np.stack([modes[1].real, modes[1].imag], axis=-1))
@@ -79,9 +89,9 @@ class _Filter(torch.autograd.Function):
         output = signal.new_empty(batch, channels, *signal.shape[2:])
         grid = batch, channels * tiles, LANES
         launch(_summarise, grid, signal, counts, powers, states)
-        launch(_carry, (batch, channels * modes, 1), states, counts, powers)
         tables = counts, powers, filters.weights.like(signal), filters.centres.like(signal)
-        launch(_run, grid, signal, inside, *tables, states, output)
+        reaches = filters.reaches.like(signal)
+        launch(_run, grid, signal, inside, *tables, reaches, states, output)
         return output
 
     @staticmethod
@@ -119,25 +129,15 @@ def _summarise(
 
 
 @compiled
-def _carry(clip: int, row: int, _: int, states: Array, counts: Array, powers: Array) -> None:
-    """Replace those by the state with which each stretch begins."""
-    channel, mode = divmod(row, states.shape[2])
-    design, stretches = channel % len(counts), states.shape[5]
-    if mode >= counts[design]:
-        return
-    pole_real, pole_imag = powers[design, mode, STEPS, 0], powers[design, mode, STEPS, 1]
-    for direction in range(2):
-        real = imag = 0.0
-        for n in range(stretches):
-            stretch = stretches - 1 - n if direction else n
-            own_real = states[clip, channel, mode, direction, 0, stretch]
-            own_imag = states[clip, channel, mode, direction, 1, stretch]
-            if abs(real) + abs(imag) < _NEGLIGIBLE:
-                real = imag = 0.0
-            states[clip, channel, mode, direction, 0, stretch] = real
-            states[clip, channel, mode, direction, 1, stretch] = imag
-            real, imag = _advance(real, imag, pole_real, pole_imag, own_real)
-            imag += own_imag
+def _carried(states: Array, stretch: Lane, step: int, reach: int, pole: Array) -> tuple[Real, Real]:
+    """The state with which a stretch begins, from the `reach` neighbours that still ring in it."""
+    real = imag = full_like(states[0, stretch], 0)
+    count = states.shape[1]
+    for distance in range(min(reach, count), 0, -1):
+        other = stretch + step * distance
+        real, imag = _advance(real, imag, pole[0], pole[1], load_within(states, 0, other, count))
+        imag += load_within(states, 1, other, count)
+    return real, imag
 
 
 @compiled
@@ -151,6 +151,7 @@ def _run(
     powers: Array,
     weights: Array,
     centres: Array,
+    reaches: Array,
     states: Array,
     output: Array,
 ) -> None:
@@ -162,10 +163,9 @@ def _run(
     for mode in range(counts[design]):
         pole_real, pole_imag = powers[design, mode, 1, 0], powers[design, mode, 1, 1]
         by_real, by_imag = weights[design, mode, 0], weights[design, mode, 1]
-        a_real = states[clip, channel, mode, 0, 0, stretch]
-        a_imag = states[clip, channel, mode, 0, 1, stretch]
-        b_real = states[clip, channel, mode, 1, 0, stretch]
-        b_imag = states[clip, channel, mode, 1, 1, stretch]
+        reach, whole_stretch = reaches[design, mode], powers[design, mode, STEPS]
+        a_real, a_imag = _carried(states[clip, channel, mode, 0], stretch, -1, reach, whole_stretch)
+        b_real, b_imag = _carried(states[clip, channel, mode, 1], stretch, 1, reach, whole_stretch)
         for step in range(STEPS):
             back = STEPS - 1 - step
             output[clip, channel, tile, step, lane] += a_real * by_real - a_imag * by_imag
