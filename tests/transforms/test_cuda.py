@@ -19,7 +19,6 @@ from cidet.errors import InputError
 from cidet.jobs import doctor
 from cidet.training.recipe import Hardware
 from cidet.transforms import ACE, CIS, GMT, MVC, ChannelVocoder, HiRes120, Population
-from cidet.transforms.implant import nerve
 from cidet.transforms.kernels import comparison, compiled, cpu, cuda, launch, where
 from cidet.transforms.kernels.cpu import run_on_cpu
 from cidet.transforms.kernels.usable_gpu import require_usable_gpu
@@ -61,6 +60,10 @@ def with_stand_in(scenario):
     return test
 
 
+def split_as_on_a_gpu():
+    return patch.object(torch.Tensor, "is_cpu", False)
+
+
 def kernels_in_the_source():
     """The compiled functions that nothing calls, for only `launch` can then run them."""
     package, kernels, called = Path(cidet.__file__).parent, set(), set()
@@ -84,7 +87,7 @@ def kernels_in_the_source():
 
 @with_stand_in
 def test_every_kernel_agrees_with_the_cpu(stand_in):
-    with cuda.comparing_every_launch() as agreements:
+    with cuda.comparing_every_launch() as agreements, split_as_on_a_gpu():
         doctor.run_every_kernel(CPU)
     checked = {
         (each.kernel.__module__, each.kernel.__name__) for each in agreements if each.is_telling
@@ -290,12 +293,13 @@ def test_nothing_leaves_the_device_or_waits_for_it(simulator, width, monkeypatch
 @pytest.mark.parametrize(
     "simulator", [GMT(), HiRes120(block_ms=0.5, decay_ms=10), ACE(), CIS(block_ms=5, decay_ms=0.5)]
 )
-def test_splitting_the_nerve_over_time_as_a_gpu_does_changes_nothing(simulator, monkeypatch):
+def test_splitting_over_time_as_a_gpu_does_changes_nothing(simulator):
     clips, lengths = torch.stack([babble(9000, seed) for seed in range(2)]), [9000, 5001]
     clips[0, 2000:7000] = 0
     whole = output_and_gradient(simulator, clips.double(), lengths)
-    monkeypatch.setattr(nerve, "_CPU_SEGMENT_PULSES", nerve._GPU_SEGMENT_PULSES)
-    assert min(map(snr_db, output_and_gradient(simulator, clips.double(), lengths), whole)) > 130
+    with split_as_on_a_gpu():
+        split = output_and_gradient(simulator, clips.double(), lengths)
+    assert min(map(snr_db, split, whole)) > 130
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

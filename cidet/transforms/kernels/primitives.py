@@ -42,7 +42,7 @@ def to_float64(value: Real) -> Real:
 
 
 def floor(value: Real) -> Real:
-    return np.floor(value)
+    return math.floor(value)
 
 
 def log2(value: Real) -> Real:
