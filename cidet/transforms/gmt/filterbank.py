@@ -50,7 +50,7 @@ _PAIRS = FRAME_SAMPLES // 2
 _ANGLES = 2 * np.pi * np.arange(FRAME_SAMPLES) / FRAME_SAMPLES
 _COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 _BIT_REVERSED = np.array([int(f"{n:07b}"[::-1], 2) for n in range(_PAIRS // 2)])
-_ZERO, _HALF, _ONE, _TWO = np.float32([0, 0.5, 1, 2])
+_ZERO, _HALF, _ONE, _TWO, _LN_2 = np.float32([0, 0.5, 1, 2, log(2)])
 _FORWARD, _BACK = np.float32([-1, 1])
 
 
@@ -232,7 +232,7 @@ def _sum_channels_back(
             _channel_powers(bins, start, stop)[0],
             power[clip, triple, third, channel],
         )
-        by_run = envelope[clip, triple, third, channel] / (coherent * np.float32(log(2)))
+        by_run = envelope[clip, triple, third, channel] / (coherent * _LN_2)
         by_run = where(coherent * scales[fitting, channel] > _ONE, by_run, _ZERO)
         for run in range(start, stop, _RUN_BINS):
             real, imag, _ = _run_sums(bins, run, stop)

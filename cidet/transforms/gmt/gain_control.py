@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cidet.transforms.clips import delay, without_padding
-from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_ahead
+from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_step
 from cidet.transforms.kernels import (
     Array,
     Lane,
@@ -146,9 +146,7 @@ def _follow(
     """Each branch is linear, so it only picks slopes. They are kept if `slopes` has room."""
     slow, fast, floor, hold = given[clip, 0], given[clip, 1], given[clip, 2], int(given[clip, 3])
     for block in range(heard.shape[1]):
-        if block % STEPS_AHEAD == 0:
-            read_ahead(ahead, heard, clip, block, 0)
-        now = np.float64(ahead[block % STEPS_AHEAD])
+        now = np.float64(read_step(ahead, heard, clip, block, 0))
         lowered = now * (1 / _FAST_MARGIN)
         sudden = (now > 1) | (lowered > slow)
         slow_by_slow, slow_by_now, slow_offset = 1.0, 0.0, 0.0

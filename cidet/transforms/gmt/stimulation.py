@@ -36,7 +36,7 @@ MAX_CURRENT_UA = 2048
 
 _ZERO, _HALF, _ONE, _MAX_UA = np.float32([0, 0.5, 1, MAX_CURRENT_UA])
 _BIN_HZ, _STEERING_STEPS = np.float32([PROCESSOR_RATE_HZ / FRAME_SAMPLES, 8])
-_LEAST_POWER, _TINY = np.float32([PEAK_POWER_FLOOR, 1e-30])
+_LEAST_POWER, _TINY, _LN_2 = np.float32([PEAK_POWER_FLOOR, 1e-30, log(2)])
 # fmt: off
 PLACE_OF_BIN = np.array([0] * 6 + [
     256, 640, 896, 1280, 1664, 1920, 2176, 2432, 2688, 2944, 3157, 3328, 3499, 3648, 3776, 3904,
@@ -171,7 +171,7 @@ def _locate(
         span = max(max(rise + fall, abs(rise - fall)), _TINY)
         position = peak_bin[clip, row - 1, channel] + _HALF * (rise - fall) / span
         if len(slopes):
-            scale = _BIN_HZ * np.float32(1 / log(2)) / (span * span)
+            scale = _BIN_HZ / (_LN_2 * span * span)
             scale = where(min(rise, fall) > _ZERO, scale, _ZERO)
             for side, (power, weight) in enumerate(
                 ((below, _ZERO - fall), (at, fall - rise), (above, rise))
