@@ -1,7 +1,7 @@
 """Linear-frequency cepstral coefficients and their deltas."""
 
+import numpy as np
 import torch
-from nnAudio.features.stft import STFT
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchaudio.functional import create_dct
@@ -55,16 +55,16 @@ class Cepstra(nn.Module):
         return torch.cat([static, delta, deltas(delta, frame_counts)], dim=1)
 
 
-def _hamming_stft() -> STFT:
-    # nnAudio's windows are periodic and centred in the FFT. This one is symmetric, and cutting the
-    # kernels to its length starts the first frame at sample 0 and skips the zero taps.
-    stft = STFT(FFT_SAMPLES, hop_length=HOP_SAMPLES, window="boxcar", center=False, verbose=False)
+def _fourier_kernels() -> Tensor:
+    """(2, bins, 1, frame): cosines and sines under a symmetric Hamming window.
+
+    nnAudio has no such window, and importing it takes a quarter of the time of scoring a clip.
+    """
+    bins, samples = np.ogrid[: FFT_SAMPLES // 2 + 1, :FRAME_SAMPLES]
+    angles = 2 * np.pi * bins * samples / FFT_SAMPLES
+    waves = torch.tensor(np.array([np.cos(angles), np.sin(angles)])).float()
     window = torch.hamming_window(FRAME_SAMPLES, periodic=False, dtype=torch.float64)
-    for name in ("wsin", "wcos"):
-        kernels = stft.get_buffer(name)[..., :FRAME_SAMPLES] * window
-        stft.register_buffer(name, kernels.float(), persistent=False)
-    del stft.window_mask
-    return stft
+    return (waves * window).float()[:, :, None]
 
 
 class LFCC(nn.Module):
@@ -75,9 +75,11 @@ class LFCC(nn.Module):
     precision.
     """
 
+    kernels: Tensor
+
     def __init__(self) -> None:
         super().__init__()
-        self.stft = _hamming_stft()
+        self.register_buffer("kernels", _fourier_kernels(), persistent=False)
         corner_bins = torch.linspace(0, FFT_SAMPLES // 2, BAND_COUNT + 2, dtype=torch.float64)
         self.cepstra = Cepstra(corner_bins, FFT_SAMPLES)
 
@@ -91,5 +93,7 @@ class LFCC(nn.Module):
             is_own_sample = torch.arange(width, device=waveform.device) < lengths[:, None]
             tail = max(-width % HOP_SAMPLES, FRAME_SAMPLES - width)
             emphasised = F.pad(emphasised.where(is_own_sample, 0), (0, tail))
-            real, imaginary = self.stft(emphasised, output_format="Complex").unbind(-1)
+            real, imaginary = (
+                F.conv1d(emphasised[:, None], k, stride=HOP_SAMPLES) for k in self.kernels
+            )
             return self.cepstra(real.square() + imaginary.square(), frame_counts(lengths))

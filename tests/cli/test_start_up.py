@@ -64,5 +64,6 @@ def test_kept_defaults_follow_the_files_and_survive_damage(tmp_path, monkeypatch
 
 def test_scoring_imports_no_slow_library_that_it_may_not_need():
     slow = {"scipy.signal", "scipy.special", "matplotlib", "pytorch_lightning", "sklearn"}
-    code = f"import sys, cidet.cli.score, cidet.cli.simulate; print({slow} & set(sys.modules))"
+    used = "cidet.cli.score, cidet.cli.simulate, cidet.models.air, cidet.models.aasist"
+    code = f"import sys, {used}; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
