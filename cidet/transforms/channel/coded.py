@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import scipy
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from cidet.settings import OneOf, check, check_number
@@ -28,6 +29,7 @@ _NARROWBAND_HZ = 8000
 _BAND_HZ, _BAND_EDGE_HZ, _BAND_STOP_DB = (300, 3400), 150, 60
 _LINE_LEVEL_DBFS = -26  # at which speech codecs are designed and tested
 _HIGHEST_PEAK = 0.7  # leaves room for the overshoot of filters and decoders
+_BAND_BLOCK_SAMPLES = 2048
 _MARGIN_S = 0.02  # of zeros after a clip, for the resampler
 
 
@@ -73,7 +75,7 @@ class _Coded(Channel):
         sent = np.pad(clip * gain, (0, round(_MARGIN_S * self.sample_rate)))
         sent = resampled(sent, self.sample_rate, self._codec.rate_hz)
         if self._is_narrow:
-            sent = scipy.signal.oaconvolve(sent, _telephone_band(_NARROWBAND_HZ), "same")
+            sent = _within_band(sent)
         decoded, rate_hz = self._codec.round_trip(sent, self._kbps.draw(seed), self._network(seed))
         return resampled(decoded, rate_hz, self.sample_rate)[: len(clip)] / gain
 
@@ -143,6 +145,17 @@ class Codec(_Coded):
         super().__init__(
             sample_rate, codec, Span.among(f"{format}'s kbps", given, codec.every_kbps)
         )
+
+
+def _within_band(samples: np.ndarray) -> np.ndarray:
+    """At 8 kHz, by overlap-save. SciPy's `oaconvolve` takes longer to plan it."""
+    taps = _telephone_band(_NARROWBAND_HZ)
+    padded = np.pad(samples, (len(taps) // 2, _BAND_BLOCK_SAMPLES))
+    blocks = sliding_window_view(padded, _BAND_BLOCK_SAMPLES)[
+        :: _BAND_BLOCK_SAMPLES + 1 - len(taps)
+    ]
+    spectra = scipy.fft.rfft(blocks) * scipy.fft.rfft(taps, _BAND_BLOCK_SAMPLES)
+    return scipy.fft.irfft(spectra)[:, len(taps) - 1 :].ravel()[: len(samples)]
 
 
 @cache

@@ -1,10 +1,12 @@
 """FFmpeg's encoders and decoders, run back to back in memory on mono float32 samples."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import av
+import av.filter
 import numpy as np
 
 _FLUSH_S = 0.02  # of zeros after a clip, for the delay of codecs that do not flush
@@ -42,9 +44,10 @@ class Format:
 
         # Given bare payloads and no header, decoders skip nothing, in any version of FFmpeg.
         decoder = self._context(self.decoder, "r", kbps)
+        payloads = in_transit([bytes(packet) for packet in packets])
         if self.decoder == "g726":
             decoder.options = {"bits_per_coded_sample": str(round(1000 * kbps / self.rate_hz))}
-        payloads = in_transit([bytes(packet) for packet in packets])
+            payloads = [b"".join(payloads)]  # a plain stream of bits, decoded faster at once
         frames = [frame for payload in payloads for frame in decoder.decode(av.Packet(payload))]
         decoded = _joined(frames)
         if decoded.dtype == np.int16:
@@ -89,8 +92,16 @@ def resampled(samples: np.ndarray, from_hz: int, to_hz: int) -> np.ndarray:
     """Without delay. The input must be longer than the filter, which takes a few milliseconds."""
     if from_hz == to_hz:
         return samples
-    resampler = av.AudioResampler(format="flt", rate=to_hz)
-    return _joined(resampler.resample(_frame(samples, from_hz)) + resampler.resample(None))
+    graph, frames = av.filter.Graph(), list[Any]()
+    graph.threads = 1  # `av.AudioResampler` starts threads, which takes longer than its work
+    source = graph.add("abuffer", f"sample_rate={from_hz}:sample_fmt=flt:channel_layout=mono")
+    graph.link_nodes(source, graph.add("aresample", str(to_hz)), graph.add("abuffersink"))
+    graph.push(_frame(samples, from_hz))
+    graph.push(None)
+    with suppress(EOFError):
+        while True:
+            frames.append(graph.pull())
+    return _joined(frames)
 
 
 def _frame(samples: np.ndarray, rate_hz: int) -> av.AudioFrame:
