@@ -53,13 +53,6 @@ class PolyphaseFilter:
         """`width` outputs for each clip, reading zeros outside the signal and its `lengths`."""
         return _Filter.apply(signal, lengths, self, width)
 
-    def of_padded(self, padded: Tensor, width: int) -> Tensor:
-        return self(padded, None, width)
-
-    @staticmethod
-    def padded_rows(rows: int) -> int:
-        return -(-rows // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
-
     def widened(self) -> "PolyphaseFilter":
         """The same filter with several rows in one, where its phases would leave lanes empty."""
         rows = LANES // gcd(LANES, self.phases) if self.phases < LANES else 1

@@ -11,7 +11,7 @@ from cidet.errors import InputError
 from cidet.runtime.composition import config_option
 from cidet.transforms import ACE, CIS, GMT, HiRes120, simulator_label
 from cidet.transforms.implant import cochlea
-from cidet.transforms.implant.followers import PeakHolder, Smoother
+from cidet.transforms.implant.followers import Follower, Shape, whole_segments
 from tests.signals import babble, band_level_db, level_db, snr_db, tone
 
 every_maker = pytest.mark.parametrize("maker", [HiRes120, ACE, CIS])
@@ -139,17 +139,27 @@ def test_gradients_match_finite_differences(simulator):
     assert (gradient * step).sum().item() == pytest.approx(change, rel=1e-3)
 
 
-@given(st.integers(1, 100), st.floats(0.8, 0.999), st.floats(-2, 2))
-def test_followers_equal_their_recurrences(samples, decay, start):
-    signal = torch.randn(1, samples, generator=torch.Generator().manual_seed(samples)).double()
-    signal, smooth, held = signal.requires_grad_(), [start], [signal.new_zeros(())]
-    for value in signal[0]:
-        smooth.append(decay * smooth[-1] + (1 - decay) * value)
-        held.append(torch.maximum(decay * held[-1], value))
-    for follower, steps in ((Smoother(decay, start), smooth), (PeakHolder(decay), held)):
-        both = follower(signal)[0], torch.stack(steps[1:])
-        torch.testing.assert_close(*both)
-        torch.testing.assert_close(*(torch.autograd.grad(x.exp().sum(), signal) for x in both))
+@pytest.mark.parametrize("shape", Shape)
+@settings(max_examples=4)
+@given(st.integers(1, 400), st.floats(0.8, 0.999), st.floats(0, 2))
+def test_followers_equal_their_recurrences(shape, samples, decay, start):
+    generator = torch.Generator().manual_seed(samples)
+    signal = torch.randn(1, whole_segments(samples), generator=generator).double().requires_grad_()
+    x, states = 1.5 * signal[0, :samples], [torch.tensor(start, dtype=torch.float64)]
+    for taken in {Shape.LEVEL: x**2, Shape.LIMITER: x.abs()}.get(shape, x):
+        mixed = decay * states[-1] + (1 - decay) * taken * (shape != Shape.LIMITER)
+        states.append(mixed.maximum(taken) if shape >= Shape.LIMITER else mixed)
+    y = torch.stack(states[1:])
+    expected = {
+        Shape.SMOOTH: y,
+        Shape.HIGHPASS: x - y,
+        Shape.LEVEL: y.clamp(min=1.2).log2(),
+        Shape.LIMITER: 1 / y.clamp(min=1),
+        Shape.COMPRESSOR: 2 ** (-y.relu() / 3 - (y - 1.2).relu() / 6),
+    }
+    both = Follower(shape, decay, start, 1.5, 1.2)(signal)[0, :samples], expected[shape]
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(x.exp().sum(), signal) for x in both))
 
 
 @pytest.mark.parametrize(

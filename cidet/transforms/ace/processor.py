@@ -3,19 +3,34 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from math import exp, log, log1p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from cidet.transforms.ace.filterbank import PROCESSOR_RATE_HZ, analysis_filter
-from cidet.transforms.implant.followers import PeakHolder, Smoother
+from cidet.transforms.implant.followers import Follower, Shape, whole_segments
 from cidet.transforms.implant.maps import PatientMap
 from cidet.transforms.implant.processor import FULL_SCALE_DB_SPL, ForgetfulProcessor, magnitude
 from cidet.transforms.implant.schedule import NERVE_RATE_HZ, Pulses, Schedule
-from cidet.transforms.kernels import Array, Lane, compiled, full_like, launch, where, whole_lanes
+from cidet.transforms.kernels import (
+    Array,
+    Lane,
+    Real,
+    compiled,
+    exp2,
+    floor,
+    full_like,
+    launch,
+    log2,
+    sqrt,
+    where,
+    whole_lanes,
+)
 from cidet.transforms.polyphase import PolyphaseFilter
 from cidet.transforms.table import Table
 
@@ -24,10 +39,14 @@ HIGHEST_LEVEL = 255
 
 _INPUT_GAIN = 10 ** ((FULL_SCALE_DB_SPL - 98.0103) / 20)
 _KNEE = 0.07933869
-_PEAK, _GAIN = PeakHolder(10 ** (-1 / 960)), Smoother(0.9511, start=1.0)
+_LIMITER = Follower(Shape.LIMITER, 10 ** (-1 / 960), scale=1 / _KNEE)
+_GAIN = Follower(Shape.SMOOTH, 0.9511, start=1.0)
 _BASE_ENVELOPE = 0.01  # below it a channel is idle; at 1 it is at comfort
 _LOUDNESS = 0.84  # gives the default map GMT's mean tone power at 65 dB SPL
-_ONE = np.float32(1)
+_ZERO, _ONE, _HALF = np.float32(0), np.float32(1), np.float32(0.5)
+_LOWEST_UA, _OCTAVES_PER_LEVEL = np.float32(17.5), np.float32(np.log2(100) / HIGHEST_LEVEL)
+_BASE, _PER_ENVELOPE, _LN_2 = np.array([_BASE_ENVELOPE, 1 / (1 - _BASE_ENVELOPE), log(2)], "f4")
+_MAGNITUDES, _LEVELS, _DEVICE_UA, _FELT_UA = range(4)  # what pulses can be measured in
 
 
 class ACEStages(NamedTuple):
@@ -62,58 +81,45 @@ class ACEProcessor(ForgetfulProcessor):
         taps = _INPUT_GAIN * np.array(microphone_taps, dtype=float)[::-1, None]
         self._microphone = PolyphaseFilter(taps, hop=1, lead=len(taps) - 1).widened()
         self._analysis = analysis_filter(first_bins, hop, power_sum)
-        widths = np.diff(first_bins)
-        sums = np.eye(len(widths)).repeat(widths, axis=0)
-        self._bin_sums = PolyphaseFilter(sums, hop=len(sums)) if power_sum else None
-        self._steepness, self._rounds_levels = _steepness(q), rounds_levels
-        self._level_lines = Table([patient.threshold, patient.comfort - patient.threshold])
+        channels, steepness = np.arange(patient.channels), _steepness(q)
+        self._channel_of_band = Table(channels.repeat(np.diff(first_bins) if power_sum else 1))
         at_zero, at_one = (patient.felt_ua(level, _LOUDNESS) for level in (0, 1))
-        self._felt_lines = Table([at_zero, at_one - at_zero])
+        levels = patient.threshold, patient.comfort - patient.threshold
+        self._lines = Table(np.stack([*levels, at_zero, at_one - at_zero], axis=1))
+        self._growth = Table([steepness, log(2) / log1p(steepness), rounds_levels])
 
     def stages(self, waveform: Tensor, lengths: Tensor) -> ACEStages:
-        signal, microphone, controlled, power = self._analysed(waveform, lengths)
-        channels, is_live, magnitudes, levels = self._mapped(power)
-        frames = self.cycles(waveform.shape[1])
-        pulses = channels, magnitudes.where(is_live, -1), levels, _current_ua(levels)
-        envelope = (magnitude(power) * (power > 0))[:, :frames].mT
-        signals = _INPUT_GAIN * signal, microphone, controlled, envelope
-        return ACEStages(*signals, *(each[:, :frames] for each in pulses))
+        signal, *signals, parts = self._analysed(waveform, lengths)
+        samples, frames = self._own_samples(waveform.shape[1]), self.cycles(waveform.shape[1])
+        power = parts.new_zeros(*parts.shape[:2], len(self._lines.values)).index_add(
+            2, self._channel_of_band.like(parts), parts.square().sum(dim=2)
+        )
+        fired = [self._selected(parts, unit) for unit in (_MAGNITUDES, _LEVELS, _DEVICE_UA)]
+        return ACEStages(
+            *(each[:, :samples] for each in (_INPUT_GAIN * signal, *signals)),
+            (magnitude(power) * (power > 0))[:, :frames].mT,
+            fired[0][1][:, :frames],
+            *(values[:, :frames] for values, _ in fired),
+        )
 
     def _fired(self, waveform: Tensor, lengths: Tensor, as_felt: bool) -> Pulses:
-        channels, is_live, _, levels = self._mapped(self._analysed(waveform, lengths)[-1])
-        if as_felt:
-            currents_ua = _on_lines(self._felt_lines, channels, levels).clamp(min=0) * is_live
-        else:
-            currents_ua = _current_ua(levels)
-        frames = self.cycles(waveform.shape[1])
+        parts, frames = self._analysed(waveform, lengths)[-1], self.cycles(waveform.shape[1])
+        currents_ua, channels = self._selected(parts, _FELT_UA if as_felt else _DEVICE_UA)
         return Pulses(currents_ua[:, :frames, None], channels[:, :frames])
 
     def _analysed(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Ends with the squared envelopes, (batch, frames in whole lanes, channel)."""
+        """Ends with (batch, frames in whole lanes, real or imaginary, band: a channel or a bin)."""
         signal, lengths = self._resampled(waveform, lengths)
-        microphone = self._microphone(signal, lengths, signal.shape[1])
-        controlled = microphone * _GAIN(_KNEE / _PEAK(microphone.abs()).clamp(min=_KNEE))
+        microphone = self._microphone(signal, lengths, whole_segments(signal.shape[1]))
+        controlled = microphone * _GAIN(_LIMITER(microphone))
         frames, analysis = whole_lanes(self.cycles(waveform.shape[1])), self._analysis
         parts = analysis(controlled, lengths, frames * analysis.phases)
-        real, imaginary = parts.square().view(len(parts), frames, 2, -1).unbind(2)
-        power = real + imaginary
-        if (sums := self._bin_sums) is not None:
-            power = sums.of_padded(power.flatten(1), frames * sums.phases)
-        return signal, microphone, controlled, power.view(len(power), frames, -1)
+        return signal, microphone, controlled, parts.view(len(parts), frames, 2, -1)
 
-    def _mapped(self, power: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Each slot's channel, whether it carries current, its magnitude and its level."""
-        picked = power.new_empty(*power.shape[:2], self.schedule.slots)
-        launch(_pick, (len(power), 1, power.shape[1]), power, picked, scratch=2 * ELECTRODES)
-        channels = picked.long()
-        envelope = magnitude(power.gather(2, channels))
-        share = ((envelope - _BASE_ENVELOPE) / (1 - _BASE_ENVELOPE)).clamp(0, 1)
-        magnitudes = (1 + self._steepness * share).log() / log1p(self._steepness)
-        levels = _on_lines(self._level_lines, channels, magnitudes)
-        if self._rounds_levels:  # the gradient passes unchanged
-            levels = (levels.detach() + 0.5).floor() + (levels - levels.detach())
-        is_live = envelope >= _BASE_ENVELOPE
-        return channels, is_live, magnitudes, levels * is_live
+    def _selected(self, parts: Tensor, unit: int) -> tuple[Tensor, Tensor]:
+        """Each slot's pulse and channel."""
+        tables = (each.like(parts) for each in (self._channel_of_band, self._lines, self._growth))
+        return _Select.apply(parts, *tables, unit, self.schedule.slots)
 
 
 def _steepness(q: float) -> float:
@@ -126,33 +132,96 @@ def _steepness(q: float) -> float:
     return exp(scipy.optimize.brentq(excess, -10, 50))
 
 
-def _on_lines(lines: Table, channels: Tensor, values: Tensor) -> Tensor:
-    """`lines` holds each channel's offset and slope."""
-    offset, slope = (row.index_select(0, channels.flatten()) for row in lines.like(values))
-    return offset.view_as(values) + slope.view_as(values) * values
+class _Select(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, parts: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
+        channel_of_band, lines, growth, unit, slots = inputs
+        clips, frames = parts.shape[:2]
+        values, picked = (parts.new_empty(clips, frames, slots) for _ in range(2))
+        slopes = parts.new_empty(clips, len(lines) if ctx.needs_input_grad[0] else 0, frames)
+        inputs = parts, channel_of_band, lines, growth, unit
+        launch(_select, (clips, 1, frames), *inputs, values, picked, slopes, scratch=2 * ELECTRODES)
+        channels = picked.long()
+        ctx.save_for_backward(parts, channel_of_band, channels, slopes)
+        return values, channels
 
-
-def _current_ua(levels: Tensor) -> Tensor:
-    return 17.5 * (levels * (log(100) / HIGHEST_LEVEL)).exp() * (levels > 0)
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        parts, channel_of_band, channels, slopes = ctx.saved_tensors
+        by_power = gradient.new_zeros(slopes.mT.shape).scatter_(2, channels, gradient)
+        by_power *= slopes.mT
+        if len(channel_of_band) > slopes.shape[1]:
+            by_power = by_power[..., channel_of_band]
+        return parts * by_power[:, :, None], *[None] * 5
 
 
 @compiled
-def _pick(clip: int, _: int, frame: Lane, held: Array, power: Array, picked: Array) -> None:
-    """The strongest channels, from base to apex. The higher channel wins a tie."""
-    channels, slots = power.shape[2], picked.shape[2]
-    taken = zero = full_like(power[clip, frame, 0], 0)
-    for channel in range(channels):
-        held[channel], held[ELECTRODES + channel] = power[clip, frame, channel], zero
+def _pulse(power: Real, line: Array, growth: Array, unit: int) -> tuple[Real, Real]:
+    """And its slope in a part of the power, divided by that part. Rounding passes a gradient."""
+    steepness, per_octave, rounds, envelope = growth[0], growth[1], growth[2], sqrt(power)
+    share = (envelope - _BASE) * _PER_ENVELOPE
+    grown = min(max(share, _ZERO), _ONE) * steepness + _ONE
+    value, slope = log2(grown) * per_octave, full_like(power, 1)
+    if unit != _MAGNITUDES:
+        value, slope = value * line[1] + line[0], slope * line[1]
+        value = floor(value + _HALF) if rounds else value
+    if unit == _DEVICE_UA:
+        value = where(value > _ZERO, exp2(value * _OCTAVES_PER_LEVEL) * _LOWEST_UA, _ZERO)
+        slope *= value * (_OCTAVES_PER_LEVEL * _LN_2)
+    elif unit == _FELT_UA:
+        value = max(value * line[3] + line[2], _ZERO)
+        slope = where(value > _ZERO, slope * line[3], _ZERO)
+    slope *= per_octave * steepness * (_PER_ENVELOPE / _LN_2) / (grown * envelope)
+    is_live, idle = share >= _ZERO, -_ONE if unit == _MAGNITUDES else _ZERO
+    return where(is_live, value, idle), where(is_live & (share <= _ONE), slope, _ZERO)
+
+
+@compiled
+def _select(
+    clip: int,
+    _: int,
+    frame: Lane,
+    held: Array,
+    parts: Array,
+    channel_of_band: Array,
+    lines: Array,
+    growth: Array,
+    unit: int,
+    values: Array,
+    picked: Array,
+    slopes: Array,
+) -> None:
+    """The strongest channels, from base to apex. The higher channel wins a tie.
+
+    `held` has each channel's power, later its pulse; and a copy, later how many fire before it.
+    """
+    channels, slots, earlier = len(lines), picked.shape[2], ELECTRODES
+    taken = ties = weakest = power = zero = full_like(parts[clip, frame, 0, 0], 0)
+    for band in range(len(channel_of_band)):
+        real, imag = parts[clip, frame, 0, band], parts[clip, frame, 1, band]
+        channel = channel_of_band[band]
+        power = (power if channel == channel_of_band[max(band - 1, 0)] else zero) + (
+            real * real + imag * imag
+        )
+        held[channel] = held[earlier + channel] = power
+    for rank in range(slots):  # takes out the largest, as far as the weakest that fires
+        largest = held[earlier]
+        for other in range(earlier + 1, earlier + channels - rank):
+            largest, held[other - 1] = max(largest, held[other]), min(largest, held[other])
+        ties, weakest = where(largest == weakest, ties, zero) + _ONE, largest
     for channel in range(channels - 1, -1, -1):
-        own, stronger = held[channel], zero
-        for lower in range(channel):
-            stronger += where(held[lower] > own, _ONE, zero)
-        for higher in range(channel + 1, channels):
-            stronger += where(held[higher] >= own, _ONE, zero)
-        is_kept = stronger < np.float32(slots)
-        for slot in range(slots):
-            is_here = is_kept & (taken == np.float32(slot))
-            held[ELECTRODES + slot] = where(is_here, np.float32(channel), held[ELECTRODES + slot])
-        taken += where(is_kept, _ONE, zero)
+        power, held[earlier + channel] = held[channel], taken
+        is_tied = (power == weakest) & (ties > _ZERO)
+        taken += where((power > weakest) | is_tied, _ONE, zero)
+        ties -= where(is_tied, _ONE, zero)
+        held[channel], slope = _pulse(power, lines[channel], growth, unit)
+        if slopes.shape[1]:
+            slopes[clip, channel, frame] = slope
     for slot in range(slots):
-        picked[clip, frame, slot] = held[ELECTRODES + slot]
+        value = own = zero
+        for channel in range(channels - 1 - slot, -1, -1):
+            is_reached = held[earlier + channel] <= np.float32(slot)
+            value = where(is_reached, held[channel], value)
+            own = where(is_reached, np.float32(channel), own)
+        values[clip, frame, slot], picked[clip, frame, slot] = value, own

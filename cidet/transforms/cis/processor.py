@@ -1,7 +1,7 @@
 """The CIS sound processor, from sound to one pulse on every channel in each cycle."""
 
+import math
 from fractions import Fraction
-from math import exp, log, log1p
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,22 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cidet.transforms.implant.followers import PeakHolder, Smoother
+from cidet.transforms.implant.followers import Follower, Shape, whole_segments
 from cidet.transforms.implant.maps import PatientMap, Values
 from cidet.transforms.implant.processor import FULL_SCALE_DB_SPL, ForgetfulProcessor, magnitude
 from cidet.transforms.implant.schedule import NERVE_RATE_HZ, Pulses, Schedule
-from cidet.transforms.kernels import LANES, Array, Lane, Real, compiled, full_like, launch, where
+from cidet.transforms.kernels import (
+    LANES,
+    Array,
+    Lane,
+    Real,
+    compiled,
+    full_like,
+    launch,
+    log2,
+    sqrt,
+    where,
+)
 from cidet.transforms.polyphase import PolyphaseFilter
 from cidet.transforms.table import Table
 
@@ -21,13 +32,20 @@ PROCESSOR_RATE_HZ = 48000
 BASE_ENVELOPE = 0.000355656  # 25 dB SPL
 
 _INPUT_GAIN = 10 ** ((FULL_SCALE_DB_SPL - 93.9794) / 20)
-_PREEMPHASIS = Smoother(0.876976, gain=0.938488 * _INPUT_GAIN)
-# Levels are natural logarithms of power: those of 53, 65 and 106 dB SPL.
-_KNEE, _START, _LIMIT = (log(4e-10 * 10 ** (db_spl / 10)) for db_spl in (53, 65, 106))
-_POWER, _ATTACK = Smoother(exp(-1 / 192), exp(_START)), Smoother(exp(-1 / 192), _START)
-_RELEASE, _LEAD = Smoother(exp(-1 / 768), _START), PeakHolder(exp(-1 / 768))
+_PREEMPHASIS = Follower(Shape.HIGHPASS, 0.876976, scale=0.938488 / 0.876976 * _INPUT_GAIN)
+# Powers are multiples of that of 53 dB SPL, and levels their logarithms to base 2.
+_KNEE = 4e-10 * 10**5.3
+_START, _LIMIT = (math.log2(10) * (db_spl - 53) / 10 for db_spl in (65, 106))
+_FAST, _SLOW = math.exp(-1 / 192), math.exp(-1 / 768)
+# The logarithm shows a power all the way down to its floor.
+_LEVEL = Follower(Shape.LEVEL, _FAST, 2**_START, _KNEE**-0.5, 1e-20 / _KNEE, time_constants=75)
+_ATTACK = Follower(Shape.SMOOTH, _FAST, _START)
+_GAIN = Follower(Shape.COMPRESSOR, _SLOW, _START, limit=_LIMIT)
+# The filters ring in segments, each after a run-in in which the past falls to 4e-11.
+_RING_CYCLES, _RING_TIME_CONSTANTS = 512, 30
 _LOUDNESS = 1.17  # gives the default map GMT's mean tone power at 65 dB SPL
-_ZERO, _NEGLIGIBLE = np.float32(0), np.float32(1e-18)  # flushed, since denormals are slow
+_ZERO, _ONE, _LOG2_E = np.float32(0), np.float32(1), np.float32(math.log2(math.e))
+_NEGLIGIBLE = np.float32(1e-18)  # flushed, since denormals are slow
 
 
 class CISStages(NamedTuple):
@@ -56,55 +74,47 @@ class CISProcessor(ForgetfulProcessor):
         channels = patient.channels
         step = Fraction(hop * NERVE_RATE_HZ, channels * PROCESSOR_RATE_HZ)
         self.schedule = Schedule(tuple(range(channels)), step, spare_columns=LANES - channels)
-        self._numerators, self._poles = _gammatones(centres_hz, widths, hop)
-        self._maplaw, self._saturation = maplaw, saturation
+        self._numerators, poles = _gammatones(centres_hz, widths, hop)
+        self._run_in = math.ceil(_RING_TIME_CONSTANTS / -math.log(max(abs(poles).max(), 1e-9)))
+        steepness = maplaw / (saturation - BASE_ENVELOPE)
+        growth = np.outer([steepness, 1 - BASE_ENVELOPE * steepness, 1 + maplaw], np.ones(channels))
         ends = np.array([patient.threshold, patient.comfort])
-        self._lines = [  # from the maplaw's logarithm to the device's current, and to that felt
-            Table(np.pad([low, (high - low) / log1p(maplaw)], [(0, 0), (0, LANES - channels)]))
+        self._tables = [  # with lines from the maplaw's logarithm to the device's current, or felt
+            Table(
+                np.pad(
+                    [poles.real, poles.imag, *growth, low, (high - low) / math.log2(1 + maplaw)],
+                    [(0, 0), (0, LANES - channels)],
+                )
+            )
             for low, high in (ends, patient.felt_ua(ends, _LOUDNESS))
         ]
 
     def stages(self, waveform: Tensor, lengths: Tensor) -> CISStages:
-        signal, *signals, envelope = self._analysed(waveform, lengths)
+        signal, *signals, parts = self._analysed(waveform, lengths)
+        currents, rung = _Ring.apply(parts, self._tables[False].like(parts), self._run_in)
         samples, channels = self._own_samples(waveform.shape[1]), self.schedule.slots
         return CISStages(
             *(each[:, :samples] for each in (_INPUT_GAIN * signal, *signals)),
-            *(each[..., :channels].mT for each in (envelope, self._currents(envelope, False))),
+            *(each[..., :channels].mT for each in (magnitude(rung.square().sum(2)), currents)),
         )
 
     def _fired(self, waveform: Tensor, lengths: Tensor, as_felt: bool) -> Pulses:
-        return Pulses(self._currents(self._analysed(waveform, lengths)[-1], as_felt)[:, :, None])
+        parts = self._analysed(waveform, lengths)[-1]
+        currents, _ = _Ring.apply(parts, self._tables[as_felt].like(parts), self._run_in)
+        return Pulses(currents[:, :, None])
 
     def _analysed(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Ends with the envelopes, (batch, cycles, column)."""
+        """Ends with what the filters' poles get, (batch, cycles, real or imaginary, column)."""
         cycles = self.cycles(waveform.shape[1])
-        width = -(-cycles * self._hop // LANES) * LANES
+        width = whole_segments(cycles * self._hop)
         signal, _ = self._resampled(waveform, lengths, width)
-        preemphasised = _PREEMPHASIS(signal.diff(prepend=signal.new_zeros(len(signal), 1)))
-        controlled = preemphasised * _gain(preemphasised)
-        parts = self._numerators(controlled, torch.full_like(lengths, width), cycles * 2 * LANES)
-        rung = _Ring.apply(parts.view(len(parts), cycles, 2, LANES), self._poles.like(parts))
-        real, imaginary = rung.square().unbind(2)
-        return signal, preemphasised, controlled, magnitude(real + imaginary)
-
-    def _currents(self, envelope: Tensor, as_felt: bool) -> Tensor:
-        steepness = self._maplaw / (self._saturation - BASE_ENVELOPE)
-        grown = (envelope * steepness + (1 - BASE_ENVELOPE * steepness)).clamp(1, 1 + self._maplaw)
-        offset, slope = self._lines[as_felt].like(envelope)
-        return (offset + slope * grown.log()).relu()
+        preemphasised = _PREEMPHASIS(signal)
+        controlled = preemphasised * _GAIN(_ATTACK(_LEVEL(preemphasised)))
+        parts = self._numerators(controlled, None, cycles * 2 * LANES)
+        return signal, preemphasised, controlled, parts.view(len(parts), cycles, 2, LANES)
 
 
-def _gain(signal: Tensor) -> Tensor:
-    """Compresses 3 to 1 above the knee, and limits."""
-    attacked = _ATTACK(_POWER(signal.square()).clamp(min=1e-20).log())
-    # A level that rises at once and falls smoothly is the smooth one plus a decaying lead over it.
-    released = _RELEASE(attacked)
-    level = released + _LEAD(attacked - released)
-    excess = level.clamp(min=_LIMIT).add_(level.clamp(min=_KNEE), alpha=2)
-    return excess.sub_(2 * _KNEE + _LIMIT).mul_(-1 / 6).exp_()
-
-
-def _gammatones(centres_hz: Values, widths: Values, hop: int) -> tuple[PolyphaseFilter, Table]:
+def _gammatones(centres_hz: Values, widths: Values, hop: int) -> tuple[PolyphaseFilter, np.ndarray]:
     """Third-order complex filters, each read once a cycle, in its own slot.
 
     1 / (1 - p/z) = (the first `hop` powers of p/z) / (1 - (p/z)^hop), so a short filter at the
@@ -122,42 +132,98 @@ def _gammatones(centres_hz: Values, widths: Values, hop: int) -> tuple[Polyphase
         weights[slot : slot + len(counts), channel] = response[::-1]
     weights[abs(weights) < _NEGLIGIBLE] = 0
     numerators = PolyphaseFilter(np.hstack([weights.real, weights.imag]), hop, len(counts) - 1)
-    slow = np.pad(poles**hop * (radii**hop > _NEGLIGIBLE), (0, LANES - len(poles)))
-    return numerators, Table([slow.real, slow.imag])
+    return numerators, poles**hop * (radii**hop > _NEGLIGIBLE)
 
 
 class _Ring(torch.autograd.Function):
-    """Three equal complex poles on (batch, cycles, real or imaginary, column)."""
+    """Three equal complex poles, and the map. Gives the currents, and the filters' outputs."""
 
     @staticmethod
-    def forward(ctx: Any, signal: Tensor, poles: Tensor) -> Tensor:
-        ctx.poles, output = poles, signal.new_empty(signal.shape)
-        launch(_ring, (len(signal), 1, LANES), signal.contiguous(), poles, output)
-        return output
+    def forward(ctx: Any, parts: Tensor, table: Tensor, run_in: int) -> tuple[Tensor, Tensor]:
+        clips, cycles = parts.shape[:2]
+        currents, rung = parts.new_empty(clips, cycles, LANES), parts.new_empty(parts.shape)
+        ctx.grid, ctx.run_in = (clips, -(-cycles // _RING_CYCLES), LANES), run_in
+        launch(_ring, ctx.grid, parts.contiguous(), table, run_in, currents, rung)
+        ctx.save_for_backward(rung, table)
+        return currents, rung
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        """Swapping the parts conjugates the poles."""
-        return _Ring.apply(gradient.flip(1, 2), ctx.poles).flip(1, 2), None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        by_currents, by_rung = (each.contiguous() for each in gradients)
+        result = torch.empty_like(by_rung)
+        launch(_ring_back, ctx.grid, *ctx.saved_tensors, ctx.run_in, by_currents, by_rung, result)
+        return result, None, None
+
+
+_Complex = tuple[Real, Real]
 
 
 @compiled
-def _turned(
-    real: Real, imag: Real, add_real: Real, add_imag: Real, poles: Array, column: Lane
-) -> tuple[Real, Real]:
-    next_real = (add_real - imag * poles[1, column]) + real * poles[0, column]
-    next_imag = (add_imag + real * poles[1, column]) + imag * poles[0, column]
-    sounds = abs(next_real) + abs(next_imag) > _NEGLIGIBLE
-    return where(sounds, next_real, _ZERO), where(sounds, next_imag, _ZERO)
+def _turned(state: _Complex, added: _Complex, table: Array, column: Lane) -> _Complex:
+    real = (added[0] - state[1] * table[1, column]) + state[0] * table[0, column]
+    imag = (added[1] + state[0] * table[1, column]) + state[1] * table[0, column]
+    sounds = abs(real) + abs(imag) > _NEGLIGIBLE
+    return where(sounds, real, _ZERO), where(sounds, imag, _ZERO)
 
 
 @compiled
-def _ring(clip: int, _: int, column: Lane, signal: Array, poles: Array, output: Array) -> None:
-    a_real = a_imag = b_real = b_imag = c_real = c_imag = full_like(poles[0, column], 0)
-    for cycle in range(signal.shape[1]):
-        real, imag = signal[clip, cycle, 0, column], signal[clip, cycle, 1, column]
-        a_real, a_imag = _turned(a_real, a_imag, real, imag, poles, column)
-        b_real, b_imag = _turned(b_real, b_imag, a_real, a_imag, poles, column)
-        c_real, c_imag = _turned(c_real, c_imag, b_real, b_imag, poles, column)
-        output[clip, cycle, 0, column], output[clip, cycle, 1, column] = c_real, c_imag
+def _current(real: Real, imag: Real, table: Array, column: Lane) -> tuple[Real, Real]:
+    """And its slope in either part, divided by that part."""
+    envelope = sqrt(real * real + imag * imag)
+    grown = envelope * table[2, column] + table[3, column]
+    current = log2(max(min(grown, table[4, column]), _ONE)) * table[6, column] + table[5, column]
+    is_free = (grown > _ONE) & (grown < table[4, column]) & (current > _ZERO)
+    slope = table[6, column] * table[2, column] * _LOG2_E / (grown * envelope)
+    return max(current, _ZERO), where(is_free, slope, _ZERO)
+
+
+@compiled
+def _ring(
+    clip: int,
+    segment: int,
+    column: Lane,
+    parts: Array,
+    table: Array,
+    run_in: int,
+    currents: Array,
+    rung: Array,
+) -> None:
+    """`table` has the pole, the line and the top of the maplaw's argument, and a last line."""
+    first, zero = segment * _RING_CYCLES, full_like(table[0, column], 0)
+    a = b = c = zero, zero
+    for cycle in range(max(first - run_in, 0), min(first + _RING_CYCLES, parts.shape[1])):
+        a = _turned(
+            a, (parts[clip, cycle, 0, column], parts[clip, cycle, 1, column]), table, column
+        )
+        b = _turned(b, a, table, column)
+        c = _turned(c, b, table, column)
+        if cycle >= first:
+            rung[clip, cycle, 0, column], rung[clip, cycle, 1, column] = c
+            currents[clip, cycle, column] = _current(c[0], c[1], table, column)[0]
+
+
+@compiled
+def _ring_back(
+    clip: int,
+    segment: int,
+    column: Lane,
+    rung: Array,
+    table: Array,
+    run_in: int,
+    by_currents: Array,
+    by_rung: Array,
+    result: Array,
+) -> None:
+    """Swapping the parts conjugates the poles."""
+    first, zero = segment * _RING_CYCLES, full_like(table[0, column], 0)
+    a = b = c = zero, zero
+    for cycle in range(min(first + _RING_CYCLES + run_in, rung.shape[1]) - 1, first - 1, -1):
+        real, imag = rung[clip, cycle, 0, column], rung[clip, cycle, 1, column]
+        slope = by_currents[clip, cycle, column] * _current(real, imag, table, column)[1]
+        by_real = slope * real + by_rung[clip, cycle, 0, column]
+        a = _turned(a, (slope * imag + by_rung[clip, cycle, 1, column], by_real), table, column)
+        b = _turned(b, a, table, column)
+        c = _turned(c, b, table, column)
+        if cycle < first + _RING_CYCLES:
+            result[clip, cycle, 1, column], result[clip, cycle, 0, column] = c

@@ -44,8 +44,8 @@ _NEGLIGIBLE = np.float32(1e-25)  # flushed, since denormals are slow
 
 # exp(5 z) = (1 + z P(z))^4 to 2e-5 on [0, 1], and exactly 1 at 0. The drive d is z times a scale
 # at which z P(z) = d ((d² + A) (d² + B d + C) + D), which takes the fewest steps in a row.
-_P = Chebyshev.interpolate(lambda z: np.expm1(1.25 * z) / z, 4, domain=[0, 1])
-_P = _P.convert(kind=Polynomial).coef
+_FIT = Chebyshev.interpolate(lambda z: np.expm1(1.25 * z) / z, 4, domain=[0, 1])
+_P = _FIT.convert(kind=Polynomial).coef
 _SCALE = _P[4] ** 0.2
 _Q0, _Q1, _Q2, _Q3, _ = _P / _SCALE ** np.arange(1, 6)
 _A, _B, _C, _D = np.array(
@@ -144,9 +144,9 @@ class Nerve:
         words = -(-self._block_pulses // _WORD_PULSES)
         masks = blocks.new_empty(len(currents_ua), count, words, LANES, dtype=torch.int32)
         launch(_mark, (len(masks), count, LANES), *inputs, fields, *layout, masks)
-        sizes = layout, self._segments(count, masks.is_cpu), self._to_tones.padded_rows(count)
+        sizes = layout, self._segments(count, masks.is_cpu)
         energy = _Follow.apply(*inputs, fields, masks, self._curves.like(currents_ua), *sizes)
-        tones = self._to_tones.of_padded(energy.flatten(1), count * self._to_tones.phases)
+        tones = self._to_tones(energy.flatten(1), None, count * self._to_tones.phases)
         return tones.view(len(tones), count, -1)
 
     def _segments(self, count: int, is_cpu: bool) -> _Segments:
@@ -175,10 +175,9 @@ def _block_table(
 class _Follow(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        *tensors, ctx.layout, ctx.segments, rows = inputs
+        *tensors, ctx.layout, ctx.segments = inputs
         currents, blocks = tensors[0], len(tensors[2])
-        energy = currents.new_empty(len(currents), rows, _PLACES)
-        energy[:, blocks:] = 0
+        energy = currents.new_empty(len(currents), blocks, _PLACES)
         starts = torch.empty_like(energy) if ctx.needs_input_grad[0] else energy
         ctx.grid = len(currents), -(-blocks // ctx.segments.blocks), _PLACES
         _in_segments(_follow, ctx, *tensors, starts, energy, scratch=_WORD_PULSES)
@@ -191,7 +190,7 @@ class _Follow(torch.autograd.Function):
         result = torch.zeros_like(ctx.saved_tensors[0])
         tensors = *ctx.saved_tensors, gradient.contiguous(), result
         _in_segments(_follow_back, ctx, *tensors, scratch=2 * _MOST_BLOCK_PULSES)
-        return result, *[None] * 9
+        return result, *[None] * 8
 
 
 def _in_segments(kernel: Any, ctx: Any, *tensors: Tensor, scratch: int) -> None:
