@@ -138,6 +138,10 @@ def test_a_build_is_trusted_on_a_card_only_once_it_has_agreed(stand_in):
     assert is_compared(values) and not is_compared(values)
     cuda._builds.clear()  # as in the next command
     assert not is_compared(values) and len(stand_in.cubins) == 1
+    with patch.object(comparison, "run_on_cpu", wraps=run_on_cpu) as on_cpu:
+        for mode in (0, 1, 0, 1):
+            launch(_scale, values.shape, values, 0.5, mode, torch.full_like(values, torch.nan))
+    assert on_cpu.call_count == 2
 
     with ThreadPoolExecutor(1) as backward_thread:  # it has no context
         assert torch.equal(backward_thread.submit(scaled, values).result(), expected)

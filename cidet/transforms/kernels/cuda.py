@@ -31,6 +31,7 @@ _MOST_BLOCK_THREADS = 64
 _LEAST_BLOCKS = (
     128  # about as many as a card has processors, so that a few threads do not share one
 )
+_MOST_MODES = 4
 
 _builds: dict[tuple[Any, ...], "_Build"] = {}
 _collectors: list[list[Agreement]] = []
@@ -38,9 +39,11 @@ _collectors: list[list[Agreement]] = []
 
 def run_on_cuda(gpu: int, kernel: Kernel, grid: Grid, arguments: Arguments, scratch: int) -> None:
     kinds = kinds_of(arguments)
-    key = gpu, kernel, scratch, *kinds
+    # Small integers choose among a kernel's passes and branches, and each must earn its own trust.
+    modes = tuple(min(max(each, -1), _MOST_MODES) for each in arguments if type(each) is int)
+    key = gpu, kernel, scratch, modes, *kinds
     if (build := _builds.get(key)) is None:
-        build = _builds[key] = _Build(gpu, kernel, kinds, scratch)
+        build = _builds[key] = _Build(gpu, kernel, kinds, scratch, modes)
     if build.is_trusted and not _collectors:
         build.run(grid, arguments)
         return
@@ -69,7 +72,9 @@ def comparing_every_launch() -> Iterator[list[Agreement]]:
 class _Build:
     """A kernel's code for one list of argument types, loaded on one GPU."""
 
-    def __init__(self, gpu: int, kernel: Kernel, kinds: list[Kind], scratch: int) -> None:
+    def __init__(
+        self, gpu: int, kernel: Kernel, kinds: list[Kind], scratch: int, modes: tuple[int, ...]
+    ) -> None:
         self.card, self._gpu, self._context = driver.card(gpu), gpu, driver.primary_context(gpu)
         examples, capability = list(map(example, kinds)), self.card.capability
         name = build_name(kernel, scratch, kinds, capability, torch.version.cuda)
@@ -94,7 +99,8 @@ class _Build:
         self._lock = threading.Lock()  # for `_values`, which the driver copies during the call
 
         folder = cache_folder()
-        self._record = folder and folder / f"{name}.{short_digest(code, repr(self.card))}.agreed"
+        digest = short_digest(code, repr((self.card, modes)))
+        self._record = folder and folder / f"{name}.{digest}.agreed"
         self.is_trusted = self._record is not None and self._record.exists()
 
     def run(self, grid: Grid, arguments: Arguments) -> None:
