@@ -90,11 +90,11 @@ class Tracker:
 
             self.run.log({key: wandb.Image(str(path))})
 
-    def log_page(self, key: str, path: Path) -> None:
+    def log_page(self, key: str, page: str) -> None:
         if self.run is not None:
             import wandb
 
-            self.run.log({key: wandb.Html(path.read_text(encoding="utf-8"), inject=False)})
+            self.run.log({key: wandb.Html(page, inject=False)})
 
     def log_audio(self, key: str, clips: dict[str, np.ndarray], sample_rate: int) -> None:
         """`clips` maps captions to samples."""
@@ -163,7 +163,7 @@ def _lent(loggers: Sequence[Any], settings: dict[str, Any]) -> Iterator[Tracker]
 
 
 def log_summary(report: "Report", settings: dict[str, Any]) -> None:
-    """One run in a sweep's group, with its report."""
+    """One run in a sweep's group, with its report. Only `audio_clips` sends audio."""
     config = {"command": "summary", "logger": settings["logger"]}
     config["has_own_audio"] = report.has_own_audio
     group, page = settings["logger"].get("group"), report.page
@@ -172,7 +172,7 @@ def log_summary(report: "Report", settings: dict[str, Any]) -> None:
         for name, table in report.tables.items():
             own = tracker.without_private() if name in ("jobs", "cautions") else tracker
             own.log_table(f"report/{name}", table)
-        tracker.without_private().log_page("report", page)
+        tracker.without_private().log_page("report", report.page_without_audio())
 
 
 def _without_paths(value: Any) -> Any:

@@ -12,7 +12,7 @@ from cidet.report.runs import FoundRun
 from cidet.runs.identity import EXTRA_OUTPUTS, OPERATIONAL_SETTINGS, flattened, is_under
 
 _ABOUT_INVERSION = "look inverted or are no better than chance"
-_MAX_WARNINGS, _MAX_OPEN_CAUTIONS = 5, 12
+_MAX_WARNINGS = 5
 
 
 def notices(results: Sequence[ScoredRun]) -> list[str]:
@@ -50,7 +50,6 @@ def table(runs: Sequence[FoundRun]) -> PageTable:
             where = Text("", "all" if 2 < len(names) == len(runs) else first_few(names, 2))
             lines.append([Text(kind.capitalize(), is_strong=kind == "warning"), Text(text), where])
     found.add("", ["Kind", "Caution", "Runs"], lines, 3)
-    found.is_folded = len(lines) > _MAX_OPEN_CAUTIONS
     return found
 
 

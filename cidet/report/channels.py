@@ -79,8 +79,13 @@ class _Grid:
     cells: dict[tuple[ChannelLabel, SimulatorLabel], Cell]
 
     @property
+    def trained(self) -> str:
+        is_known = all(cell.training == cell.trained for cell in self.cells.values())
+        return f", trained {self.training}" * is_known
+
+    @property
     def title(self) -> str:
-        return f"{self.detector}, trained {self.training}"
+        return self.detector + self.trained
 
 
 def section(rows: Sequence[Row]) -> Section:
@@ -160,7 +165,7 @@ def _costs(rows: Sequence[Row], grids: Sequence[_Grid]) -> PageTable:
         for (channel, simulator), cell in grid.cells.items():
             baseline = grid.cells.get((ChannelLabel.of(CLEAN), simulator))
             if baseline is not None and baseline is not cell:
-                name = f"{_title(simulator)}: {channel.title} minus none, trained {grid.training}"
+                name = f"{_title(simulator)}: {channel.title} minus none{grid.trained}"
                 contrasts[cell.row].append(differences.Contrast(name, cell, baseline))
     caption = f"Each channel against none, under the same simulator. {differences.LEGEND}"
     table = PageTable(

@@ -28,7 +28,7 @@ class Contrast(NamedTuple):
 
 
 def between_simulators(rows: Sequence[Row]) -> PageTable:
-    caption = f"Both sides are trained and tested under their own simulator. {LEGEND}"
+    caption = f"But for score files, each side was trained under its own simulator. {LEGEND}"
     table = PageTable("simulator_differences", "Does the simulator change the EER?", caption)
     return filled(table, rows, _simulator_contrasts)
 

@@ -12,7 +12,7 @@ from cidet.report.grid import Cell, Row, in_order
 from cidet.report.names import LEVEL_MATCHED, SimulatorLabel
 from cidet.report.page.table import PageTable, Text
 from cidet.report.paper import published_eer_percent
-from cidet.report.results import ALL, SPOOF_TITLES, TTS, VC
+from cidet.report.results import ALL, SCORE_FILE, SPOOF_TITLES, TTS, VC
 
 _PAPER_NOTES = {
     "2021": "The paper does not name its 2021 track, so its figures stand beside both LA and DF. "
@@ -48,7 +48,9 @@ def table_i(rows: Sequence[Row]) -> PageTable:
         ]
         table.add(title, ["Detector", *(s.title for s in simulators)], lines)
         for row, line in zip(own, lines, strict=True):
-            if not any(text.paper for text in line):
+            if row.recipe.origin == SCORE_FILE:
+                table.note("A score file does not say how its detector was trained.")
+            elif not any(text.paper for text in line):
                 if row.results and paper.has_eers(row.recipe.detector, row.trials.corpus):
                     table.note(_PAPER_NOTES["withheld"])
             elif row.trials.corpus != paper.CORPUS:
@@ -58,16 +60,16 @@ def table_i(rows: Sequence[Row]) -> PageTable:
     return table
 
 
-def all_results(rows: Sequence[Row], is_folded: bool) -> PageTable:
-    table = PageTable("results", "Every condition", EER_LEGEND, is_folded=is_folded)
+def all_results(rows: Sequence[Row]) -> PageTable:
+    table = PageTable("results", "EER of every training and test", EER_LEGEND, is_folded=True)
     if any(row.trials.split == "dev" for row in rows):
         table.note("Checkpoints were chosen on dev, which flatters dev figures.")
     for title, own in by_trials(rows):
         lines = [
             [
                 Text(row.label),
-                Text(cell.trained.title),
-                Text("the same" if cell.tested == cell.trained else cell.tested.title),
+                Text(cell.training.title),
+                Text("the same" if cell.tested == cell.training else cell.tested.title),
                 add_eer(table, cell),
             ]
             for row in own
@@ -122,18 +124,22 @@ def per_attack(rows: Sequence[Row]) -> PageTable:
 
 
 def _add_attack(table: PageTable, cell: Cell, attack: str) -> Text:
-    shown = [result.measured.attack_eers[attack] for result in cell.results]
-    eers = 100 * pd.Series([eer for eer, _ in shown], dtype=np.float64)
-    is_tie_aware = any(is_marked for _, is_marked in shown)
+    figures, text = seed_mean(table, [r.measured.attack_eers[attack] for r in cell.results])
     published = paper.published_eer_percent(cell.results, attack)
     table.records.append(
         cell.identity
-        | {"attack": attack, "eer_percent": eers.mean(), "sd_percent": eers.std()}
-        | {"n_seeds": len(eers), "tie_aware": is_tie_aware}
-        | {"paper_eer_percent": published, "status": cell.status}
+        | {"attack": attack, **figures, "paper_eer_percent": published, "status": cell.status}
     )
-    main = table.mean_text(eers.mean(), eers.std(), is_tie_aware) if shown else ""
-    return Text(main, paper=table.paper_text(published), problem=cell.status)
+    return Text(text, paper=table.paper_text(published), problem=cell.status)
+
+
+def seed_mean(table: PageTable, shown: Sequence[tuple[float, bool]]) -> tuple[dict[str, Any], str]:
+    """The columns and the text for each seed's EER, as `shown_eer` gives it."""
+    eers = 100 * pd.Series([eer for eer, _ in shown], dtype=np.float64)
+    is_tie_aware = any(is_marked for _, is_marked in shown)
+    figures = {"eer_percent": eers.mean(), "sd_percent": eers.std(), "n_seeds": len(eers)}
+    text = table.mean_text(eers.mean(), eers.std(), is_tie_aware) if shown else ""
+    return figures | {"tie_aware": is_tie_aware}, text
 
 
 def has_matrix(row: Row) -> bool:

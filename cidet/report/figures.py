@@ -112,7 +112,8 @@ def draw_matrix(axes: Axes, tested: Sequence[str], cells: Sequence[Sequence[Cell
         )
     trained = [line[0].trained.title for line in cells]
     if max(map(len, tested)) > 16 or len(tested) > 6:
-        axes.set_xticks(np.arange(len(tested)) + 0.5, tested, rotation=35, ha="right")
+        wrapped = [textwrap.fill(each, 30) for each in tested]
+        axes.set_xticks(np.arange(len(tested)) + 0.5, wrapped, rotation=35, ha="right")
     else:
         axes.set_xticks(np.arange(len(tested)) + 0.5, [t.replace(", ", ",\n") for t in tested])
     axes.set_yticks(np.arange(len(trained)) + 0.5, [textwrap.fill(each, 48) for each in trained])

@@ -8,6 +8,7 @@ from typing import Any
 
 from cidet.report.names import (
     CLEAN,
+    NOT_STATED,
     SimulatorLabel,
     corpus_order,
     corpus_title,
@@ -23,6 +24,7 @@ from cidet.report.results import (
     CHANNEL,
     CHECKPOINT,
     PREPROCESSOR,
+    SCORE_FILE,
     TEST_CHANNEL,
     TEST_PREPROCESSOR,
     TRAINED,
@@ -84,6 +86,11 @@ class Row:
         return _label(self.recipe, others)
 
     @property
+    def label_without_chain(self) -> str:
+        of_chain = *_STAGES, "trim_silence", "test trim_silence"
+        return _label(self.recipe, {k: v for k, v in self.details.items() if k not in of_chain})
+
+    @property
     def test_channel(self) -> str:
         return self.details.get(TEST_CHANNEL) or self.recipe.channel
 
@@ -139,7 +146,13 @@ class Cell:
     def identity(self) -> dict[str, Any]:
         """The leading columns of its records."""
         row = {"trials": self.row.trials.title, "detector": self.row.label}
-        return row | {"train_simulator": self.trained.label, "test_simulator": self.tested.label}
+        return row | {"train_simulator": self.training.label, "test_simulator": self.tested.label}
+
+    @property
+    def training(self) -> SimulatorLabel:
+        """`trained`, as far as it is known."""
+        is_known = self.row.recipe.origin != SCORE_FILE
+        return self.trained if is_known else SimulatorLabel.of_label(NOT_STATED)
 
     def seed_eers(self, spoofs: str = ALL) -> dict[int | None, ResampledEer]:
         measured = {result.model.seed: result.measured.eers for result in self.results}
@@ -185,7 +198,9 @@ def lay_out(
         details = _differing(settings, others)
         details |= {key: value for key, value in settings if key in ("test trim_silence", *_STAGES)}
         details = _without_unset_channels(details)
-        seeds = [model for model in models if model.recipe == recipe] or [own[0].model]
+        seeds = [model for model in models if model.recipe == recipe] or [
+            each.model for each in own
+        ]
         named = _recipe_details(recipe, recipes) | details
         rows.append(Row(trials, recipe, named, seeds, _without_repeats(own), details))
     for recipe in recipes - {row.recipe for row in rows if row.trials.is_test}:
@@ -256,7 +271,7 @@ def _label(recipe: ModelKind, details: dict[str, Any]) -> str:
 def _without_repeats(results: Sequence[ScoredRun]) -> list[ScoredRun]:
     """A copied folder or a repeated evaluation must not count as a further seed."""
     kept: dict[tuple[Any, ...], ScoredRun] = {}
-    for result in results:
+    for result in sorted(results, key=lambda result: result.measured.errors is None):
         first = kept.setdefault((result.model.trained, result.tested, result.model.seed), result)
         if first is not result:
             eers = (f"{each.measured.eers[ALL].eer:.2%}" for each in (result, first))

@@ -19,7 +19,7 @@ def has_problem(run: FoundRun) -> bool:
 
 def jobs(runs: Sequence[FoundRun], models: Sequence[Model]) -> PageTable:
     caption = "Every job, and any further evaluation that gave no result."
-    table = PageTable("jobs", "Jobs", caption, is_folded=not any(map(has_problem, runs)))
+    table = PageTable("jobs", "Jobs", caption)
     described = {model.run: model for model in models}
     listed = [run for run in runs if is_job(run) or has_problem(run)]
     lines = []
@@ -50,7 +50,7 @@ def seeds(rows: Sequence[Row]) -> PageTable:
                     | {"folder": result.run.name}
                 )
                 shown = table.mean_text(100 * eer.eer, float("nan"), eer.is_tie_aware)
-                condition = Text(f"{cell.trained.title} / {cell.tested.title}", result.run.name)
+                condition = Text(f"{cell.training.title} / {cell.tested.title}", result.run.name)
                 lines.append([condition, Text("none" if seed is None else str(seed)), Text(shown)])
         title = f"{row.label} on {row.trials.title}"
         table.add(title, ["Trained / tested", "Seed", "EER"], lines)

@@ -54,6 +54,7 @@ class SimulatorLabel:
     name: str = field(compare=False)
     changes: Mapping[str, Any] = field(compare=False)
     given: Mapping[str, Any] = field(compare=False, default_factory=dict)  # changed or not
+    is_abridged: bool = field(compare=False, default=False)  # its title leaves out the changes
 
     @classmethod
     def of_settings(cls, settings: Mapping[str, Any], label: str | None = None) -> "SimulatorLabel":
@@ -64,7 +65,10 @@ class SimulatorLabel:
             defaults = _defaults_behind(name)
             changed = (key for key, value in given.items() if value != hashable(defaults.get(key)))
             label = "+".join([name, *(f"{key}_{_as_in_label(given[key])}" for key in changed)])
-        changes = {key: given[key] for key in given if key in settings_in(label, given)}
+        texts = settings_in(label, given)
+        changes = {key: given[key] for key in given if key in texts}
+        if "makers" in changes:  # The label spells out what null stands for.
+            changes["makers"] = changes["makers"] or texts["makers"]
         if lost := re.search(r"\+channels_(\d+_of_\d+)", label):
             changes["channels"] = lost[1].replace("_", " ")
         return cls(str(label), name, changes, given)
@@ -88,7 +92,9 @@ class SimulatorLabel:
     @property
     def title(self) -> str:
         name = _SIMULATORS.get(self.name, self.name)
-        return _SIMULATORS.get(self.label) or with_details(name, phrases(self.changes))
+        return _SIMULATORS.get(self.label) or with_details(
+            name, ["…"] if self.is_abridged else phrases(self.changes)
+        )
 
     @property
     def order(self) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """What a report keeps of each evaluation's score table, joined to the model that it scored."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -11,6 +12,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from cidet.errors import InputError
+from cidet.io.spreadsheets import ABSENT, without_guards
 from cidet.report.names import CLEAN, NOT_STATED, SimulatorLabel, hashable
 from cidet.report.runs import FINISHED, LEFT_OUT, UNREADABLE, FoundRun
 from cidet.report.versions import MARKS
@@ -18,6 +20,7 @@ from cidet.runs.identity import OPERATIONAL_SETTINGS, RECORDS, flattened, is_und
 from cidet.runtime.progress import in_progress
 from cidet.scoring import det_curve, shown_eer
 from cidet.scoring.intervals import ResampledEer, resample_eer
+from cidet.scoring.shares import SpeakerErrors, count_errors
 
 ALL, TTS, VC = "all", "tts", "vc"
 SPOOF_TITLES = {ALL: "All spoofs", TTS: "TTS", VC: "VC"}
@@ -25,7 +28,16 @@ LOWEST_RATE = 2e-4  # a DET figure draws lower rates, and zero, on its frame
 
 # The paper counts A07 to A16 as TTS, and so the attacks that combine TTS and VC.
 FAMILIES = {TTS: ["tts", "tts_vc"], VC: ["vc"]}
-_COLUMNS = {"speaker": "category", "family": "category", "label": "category", "score": "float64"}
+COSTS = {
+    "min_tdcf_2019": "min t-DCF, 2019",
+    "min_tdcf_2021": "min t-DCF, 2021",
+    "min_dcf": "minDCF",
+    "act_dcf": "actDCF",
+    "cllr": "Cllr (bits)",
+}
+_COLUMNS = dict.fromkeys(["speaker", "attack", "family", "label"], "category") | {
+    "score": "float64"
+}
 _DET_STEP = 0.02  # in normal deviates
 
 
@@ -48,12 +60,23 @@ _NOT_OF_THE_RECIPE = (
 
 
 @dataclass(frozen=True, eq=False)
+class ThresholdErrors:
+    flagged: SpeakerErrors  # of the bona fide trials
+    passed: SpeakerErrors  # of the spoofs
+    attacks: dict[str, SpeakerErrors]
+
+
+@dataclass(frozen=True, eq=False)
 class Measured:
     trials: str  # a digest
+    keys: str  # a digest of their speakers, attacks and labels alone
     counts: tuple[int, int]  # bona fide, spoof
     eers: dict[str, ResampledEer]  # ALL, and TTS and VC where there are any
     attack_eers: dict[str, tuple[float, bool]]  # as `shown_eer` gives them
     det: np.ndarray  # (2, points): the rates of misses and of false accepts
+    condition_eers: dict[tuple[str, str], tuple[float, bool]]  # by column and value
+    costs: dict[str, float]  # NaN for what the run lacks
+    errors: ThresholdErrors | None  # at the dev threshold, if there is one
 
 
 def measure(run: FoundRun) -> Measured:
@@ -66,10 +89,13 @@ def measure(run: FoundRun) -> Measured:
 
 def _measure(run: FoundRun) -> Measured:
     # Text columns take most of the time and memory of `read_score_table`, and few are needed.
+    # pandas may round a score's last digit, and a threshold can lie just that far below it.
+    exact: dict[str, Any] = {} if run.metrics["threshold"] is None else {"score": float}
     table = pd.read_csv(
         run.folder.scores,
         usecols=lambda name: name in _COLUMNS,
-        dtype=_COLUMNS,
+        dtype={name: kind for name, kind in _COLUMNS.items() if name not in exact},
+        converters=exact,
         na_filter=False,
     )
     metrics, scores, speakers = run.metrics, table["score"].to_numpy(), table["speaker"].array
@@ -90,7 +116,37 @@ def _measure(run: FoundRun) -> Measured:
         for attack, eer in metrics["per_attack_eer"].items()
     }
     det = _thinned(np.array(det_curve(scores[bonafide], scores[spoof])))
-    return Measured(_trials_digest(run, table), counts, eers, attack_eers, det)
+    condition_eers = {
+        (column, value): shown_eer(eer, metrics["per_condition_tie_aware_eer"][column][value])
+        for column, own in metrics["per_condition_eer"].items()
+        for value, eer in own.items()
+    }
+    costs = {key: np.nan if metrics[key] is None else float(metrics[key]) for key in COSTS}
+    errors = None if metrics["threshold"] is None else _errors(table, spoof, metrics)
+    keys = f"{_rows_hash(table.drop(columns='score')):016x}"[:8]
+    trials = _trials_digest(run, keys)
+    return Measured(trials, keys, counts, eers, attack_eers, det, condition_eers, costs, errors)
+
+
+def _errors(table: pd.DataFrame, spoof: np.ndarray, metrics: Mapping[str, Any]) -> ThresholdErrors:
+    is_wrong = (table["score"].to_numpy() > metrics["threshold"]) == spoof
+    if abs(1 - is_wrong.mean() - metrics["accuracy"]) > 1e-9:
+        raise ValueError("they give different errors at the threshold.")
+    named, attacks = table["speaker"].cat, table["attack"].cat
+    # In order of name, so that a speaker has the same place for every seed.
+    speakers = named.reorder_categories(named.categories.sort_values()).cat.codes.to_numpy()
+    classes = count_errors(is_wrong, speakers, spoof)
+    by_code = count_errors(is_wrong[spoof], speakers[spoof], attacks.codes.to_numpy()[spoof])
+    names = without_guards(pd.DataFrame({"attack": attacks.categories}))["attack"].tolist()
+    by_name = {
+        names[code]: each for code, each in by_code.items() if names[code] not in (ABSENT, "")
+    }
+    return ThresholdErrors(classes[0], classes[1], by_name)
+
+
+def _rows_hash(table: pd.DataFrame) -> int:
+    """The same in any order of the rows."""
+    return int(pd.util.hash_pandas_object(table[sorted(table)], index=False).to_numpy().sum())
 
 
 def _thinned(rates: np.ndarray) -> np.ndarray:
@@ -100,14 +156,13 @@ def _thinned(rates: np.ndarray) -> np.ndarray:
     return rates[:, np.r_[True, is_new] | np.r_[is_new, True]]
 
 
-def _trials_digest(run: FoundRun, table: pd.DataFrame) -> str:
+def _trials_digest(run: FoundRun, keys: str) -> str:
     """The run's own digest covers ids, labels and attacks, but not speakers or the audio."""
     digests = run.config["digests"]
     is_score_file = "scores" in digests
     own = digests.get("keys", digests["scores"]) if is_score_file else digests[run.metrics["split"]]
-    rows = pd.util.hash_pandas_object(table.drop(columns="score"), index=False)
     version = run.versions.get(run.metrics.get("split", ""), "")
-    return hashlib.sha256(f"{own} {rows.to_numpy().sum()}{version}".encode()).hexdigest()[:8]
+    return hashlib.sha256(f"{own} {keys}{version}".encode()).hexdigest()[:8]
 
 
 @dataclass(frozen=True)
@@ -150,6 +205,10 @@ class ScoredRun:
     test_settings: Settings
     measured: Measured
 
+    @property
+    def is_score_file(self) -> bool:
+        return self.model.recipe.origin == SCORE_FILE
+
 
 def trained_models(runs: Sequence[FoundRun]) -> list[Model]:
     """One for each training job, in any state. A job that left no settings has its sweep's."""
@@ -157,7 +216,8 @@ def trained_models(runs: Sequence[FoundRun]) -> list[Model]:
     planned = {model.recipe.behind(CLEAN) for model in models if model.run.planned}
     for run in runs:
         if run.planned and not run.config:
-            detector, simulator = run.planned["detector"], run.planned["simulator"]
+            detector = run.planned["detector"]
+            simulator = run.planned["simulator"].removesuffix("+trimmed")
             alike = [recipe for recipe in planned if recipe.detector == detector]
             recipe = (
                 alike[0] if len(alike) == 1 else ModelKind(detector, UNKNOWN if alike else TRAINED)
@@ -182,7 +242,78 @@ def read_results(runs: Sequence[FoundRun], models: Sequence[Model]) -> list[Scor
                 run.set_aside(LEFT_OUT, f"Its training job is {model.run.state}.")
         except InputError as error:
             run.set_aside(UNREADABLE, str(error))
-    return results
+    return _told_apart(_on_shared_trials(results))
+
+
+def _on_shared_trials(results: Sequence[ScoredRun]) -> list[ScoredRun]:
+    """A score file names no corpus, so it joins the trials that have just its ids and labels."""
+    by_counts = defaultdict[tuple[int, int], dict[str, ScoredRun]](dict)
+    for result in results:
+        by_counts[result.measured.counts].setdefault(result.measured.trials, result)
+    places: dict[str, ScoredRun] = {}
+    for alike in by_counts.values():
+        if len(alike) == 1 or not any(each.is_score_file for each in alike.values()):
+            continue  # Ids are slow to read.
+        by_ids = defaultdict(list)
+        for each in alike.values():
+            ids = pd.read_csv(each.run.folder.scores, usecols=_is_id, dtype=str, na_filter=False)
+            by_ids[_rows_hash(ids)].append(each)
+        for same in by_ids.values():
+            files, runs = ([e for e in same if e.is_score_file == kind] for kind in (True, False))
+            # Between two versions of a corpus, nothing tells which one was scored.
+            places |= {e.measured.trials: (runs if len(runs) == 1 else files)[0] for e in files}
+    return [
+        replace(
+            result,
+            corpus=place.corpus,
+            split=place.split,
+            measured=replace(result.measured, trials=place.measured.trials),
+        )
+        if (place := places.get(result.measured.trials))
+        else result
+        for result in results
+    ]
+
+
+def _is_id(column: str) -> bool:
+    return column in ("utterance", "label")
+
+
+def _told_apart(results: Sequence[ScoredRun]) -> list[ScoredRun]:
+    """Score files of one detector and chain are its seeds only if each states another one."""
+    alike = defaultdict(list)
+    for each in (result for result in results if result.is_score_file):
+        alike[each.model.recipe, each.tested, each.measured.trials].append(each)
+    named = {}
+    for own in alike.values():
+        files = {(each.model.seed, each.run.config["digests"]["scores"]) for each in own}
+        seeds = {seed for seed, _ in files}
+        if len(files) > 1 and (len(seeds) < len(files) or None in seeds):
+            for each in own:
+                recipe = each.model.recipe
+                settings = _frozen(dict(recipe.settings) | _file_of(each.run))
+                model = replace(each.model, recipe=replace(recipe, settings=settings))
+                named[each] = replace(each, model=model)
+    return [named.get(result, result) for result in results]
+
+
+def _file_of(run: FoundRun) -> dict[str, str]:
+    name = PurePath(str(run.config.get("scores"))).name
+    return {"scores": name, "digest": run.config["digests"]["scores"][:8]}
+
+
+def _score_file_model(run: FoundRun) -> Model:
+    """It stands as if trained behind the chain of its test, which is the only one known."""
+    config = run.config
+    if (name := config["detector"]["name"]) is None:
+        name, settings = _file_of(run)["scores"], dict[str, Any](_file_of(run))
+    else:
+        settings = flattened(config["detector"], "detector.")
+    settings["trim_silence"] = config.get("trim_silence")
+    recipe = ModelKind(str(name), SCORE_FILE, _frozen(settings))
+    simulator = run.simulator if "chain_label" in config else SimulatorLabel.of_label(NOT_STATED)
+    seed = run.metrics.get("seed")
+    return Model(run, recipe.behind(run.channel, run.preprocessor), simulator, seed)
 
 
 def enclosing_folder(run: FoundRun) -> Path | None:
@@ -208,9 +339,7 @@ def _model_of(run: FoundRun, by_folder: Mapping[Path, Model]) -> Model:
         return by_folder[run.folder.path]
     own = run.config["digests"]
     if "scores" in own:
-        settings = _frozen({"scores": run.config.get("scores"), "digest": own["scores"][:8]})
-        recipe = ModelKind(str(run.metrics.get("title")), SCORE_FILE, settings)
-        return Model(run, recipe, SimulatorLabel.of_label(NOT_STATED), None)
+        return _score_file_model(run)
 
     folder, file = enclosing_folder(run), PurePath(str(run.config.get("weights_file"))).name
     parent = by_folder.get(folder) if folder else None
@@ -238,6 +367,7 @@ def _result(run: FoundRun, model: Model) -> ScoredRun:
     measured, config = measure(run), run.config
     settings = {"test_families": config.get("test_families")}
     if model.recipe.origin == SCORE_FILE:
+        settings |= {"keys": measured.keys, "asv_scores": config["digests"].get("asv_scores")}
         return ScoredRun(run, model, "Score files", "", model.trained, _frozen(settings), measured)
     settings |= flattened(config["dataset"], "test dataset.")
     in_training = dict(model.recipe.settings)
@@ -250,6 +380,9 @@ def _result(run: FoundRun, model: Model) -> ScoredRun:
         settings[TEST_CHANNEL] = run.channel
     if run.preprocessor != model.recipe.preprocessor:
         settings[TEST_PREPROCESSOR] = run.preprocessor
+    own, usual = (each.metrics.get("threshold_source") or {} for each in (run, model.run))
+    if own.get("digest") and usual.get("digest") not in (None, own["digest"]):
+        settings["threshold from"] = f"{own.get('corpus')} dev"
     corpus, split = str(config["dataset"]["name"]), str(run.metrics["split"])
     for group in ("detector", "channel", "simulator"):
         if (mark := run.versions.get(group)) not in (None, in_training.get(MARKS[group])):

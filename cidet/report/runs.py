@@ -56,6 +56,12 @@ class FoundRun:
         return self.config["command"] == "train" if self.config else self.planned is not None
 
     @property
+    def deviations(self) -> list[str]:
+        """From the paper. Only the paper's experiment lists any, and that is how it is known."""
+        listed = self.config.get("deviations")
+        return list(map(str, listed)) if isinstance(listed, list) else []
+
+    @property
     def is_explaining(self) -> bool:
         return self.config.get("command") == "explain"
 

@@ -45,7 +45,7 @@ class ExampleFolder:
         return self.path / f"{number}-before.flac", self.path / f"{number}-after.flac"
 
     def write(self, examples: Sequence[Example], metrics: Mapping[str, Any], is_own: bool) -> None:
-        content = {"format_version": FORMAT_VERSION, "has_own_audio": is_own}
+        content: dict[str, Any] = {"format_version": FORMAT_VERSION, "has_own_audio": is_own}
         content |= {key: metrics.get(key) for key in _OF_THE_RESULT}
         listed = {"examples": list(map(asdict, examples))}
         write_text(self.index, json.dumps(content | listed, indent=2) + "\n")

@@ -10,7 +10,7 @@ import yaml
 from cidet.data.corpora.asvspoof2019 import with_attack_details
 from cidet.io.files import write_text
 from cidet.runs.folder import RunFolder
-from cidet.scoring import compute_metrics, write_score_table
+from cidet.scoring import Calibration, compute_metrics, write_score_table
 
 
 def trial_list(n_speakers=12, attacks=("A07", "A13", "A17"), clips=4):
@@ -39,14 +39,24 @@ def scored(trials, margin, seed):
     return trials.assign(score=(rng.normal(-gaps) + offsets).astype(np.float32).astype(float))
 
 
+def judged(trials, margin, seed=0, **metrics):
+    """With the threshold that a dev split of TTS would give."""
+    table = scored(trials, margin, seed)
+    table.attrs = {"threshold": -margin / 2, "metrics": metrics}
+    return table
+
+
 def write_config(folder, settings):
     config = {"format_version": 1, "cidet_version": "0.1.0", "run_id": folder.path.name}
     write_text(folder.config, yaml.safe_dump(config | settings))
 
 
 def finish(folder, table, split="eval", **about):
+    """A table's `attrs` may give its dev `threshold`, and further `metrics`."""
     write_score_table(folder.scores, table)
-    metrics = compute_metrics(table)
+    threshold = table.attrs.get("threshold")
+    metrics = compute_metrics(table, None if threshold is None else Calibration(threshold, 1, 0))
+    metrics |= table.attrs.get("metrics", {})
     folder.write_metrics({"title": "title", "split": split, **about, **metrics})
 
 

@@ -29,7 +29,7 @@ def test_models_of_other_channels_are_no_seeds_of_each_other(tmp_path, report_of
     train_job(tmp_path / "unfinished", "air", "gmt", **behind("voip"))
     report = report_of().tables
 
-    assert one(report["table_i"], detector="AIR", test_simulator="gmt").n_seeds == 1
+    assert one(report["results"], detector="AIR", test_simulator="gmt").n_seeds == 1
     cell = one(report["channels"], test_channel="phone", test_simulator="gmt")
     assert (cell.detector, cell.n_seeds) == ("AIR (channel=phone)", 2)
     assert cell.eer_percent == pytest.approx(sum(percent(tables[c]) for c in cases[1:3]) / 2)
@@ -37,7 +37,9 @@ def test_models_of_other_channels_are_no_seeds_of_each_other(tmp_path, report_of
 
 
 def test_one_model_against_the_snr(tmp_path, report_of):
-    job = train_job(tmp_path / "run", "air", "gmt", 0, quiet := scored(TRIALS, 4, 0))
+    job = train_job(
+        tmp_path / "run", "air", "gmt", 0, quiet := scored(TRIALS, 4, 0), deviations=["One."]
+    )
     labels = {-5: "noise+snr_db_-5", 10: "noise", 2.5: "noise+snr_db_2.5"}
     tables = {snr: scored(TRIALS, 2 + snr / 10, 1) for snr in labels}
     for snr, label in labels.items():

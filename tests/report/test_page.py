@@ -13,7 +13,7 @@ from matplotlib.image import imread
 from cidet.errors import InputError
 from cidet.report import build_report
 from cidet.report.page.latex import escaped
-from tests.report.support import evaluation, scored, train_job, trial_list, write_plan
+from tests.report.support import evaluation, judged, scored, train_job, trial_list, write_plan
 
 AWKWARD = r"=<b id=own>$\frac_&% 1$"
 NOTICE = "Demo figures are not research results."
@@ -25,14 +25,14 @@ def report(tmp_path_factory):
     root, trials = tmp_path_factory.mktemp("runs"), trial_list()
     trials["attack"] = trials["attack"].replace("A07", AWKWARD)
     for n, simulator in enumerate(["gmt", {"name": "gmt", "spread": 2}]):
-        job = train_job(root / str(n), AWKWARD, simulator, 0, scored(trials, 3, n), NOTICE)
+        job = train_job(root / str(n), AWKWARD, simulator, 0, judged(trials, 3, n), NOTICE)
     evaluation(job, "none", scored(trials, 1, 0))
     job = train_job(root / "vtr", "vtr", "none", 0, scored(trials, 1, 0).round())
     rates = dict.fromkeys(["precision", "recall", "false_positive_rate"], 0.5)
     tests = {"test": "real vs fake, clean", "rule": ["max", "min"], "split": "eval"}
     pd.DataFrame(tests | rates).to_csv(job.path / "vtr_tests.csv")
     train_job(root / "failed", AWKWARD, "mvc").error.write_text(AWKWARD)
-    write_plan(root, [("gone", "vtr", "gmt", 0)], [AWKWARD])
+    write_plan(root, [("gone", "vtr", "gmt", 0), ("0", AWKWARD, "gmt", 0)], [AWKWARD])
     return build_report(root, root / "report")
 
 
@@ -42,8 +42,8 @@ def test_every_table_and_figure_is_written_in_both_forms(report):
         assert pd.read_csv(folder / "tables" / f"{name}.csv").shape == table.shape
         assert NOTICE in (folder / "tables" / f"{name}.tex").read_text()
     figures = sorted(folder.glob("figures/*.png"))
-    kinds = [figure.name.split("_")[0] for figure in figures]
-    assert kinds == ["det", "matrix", "per", "sweep", "tts", "vtr"]
+    kinds = [re.split(r"[_.]", figure.name)[0] for figure in figures]
+    assert kinds == ["det", "got", "matrix", "per", "sweep", "tts", "vtr"]
     for figure in figures:
         assert imread(figure).std() > 0.05
         assert figure.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
@@ -82,7 +82,7 @@ def test_a_browser_shows_every_figure_without_scrolling_sideways(report, tmp_pat
     options = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
     command = ["chromium", *options, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    assert "<title>6,false,false</title>" in shown
+    assert "<title>7,false,false</title>" in shown
 
 
 def test_rebuilding_replaces_only_the_earlier_report(tmp_path, report_of):

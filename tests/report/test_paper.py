@@ -23,7 +23,7 @@ def of_size(n_bonafide, n_spoof):
 
 def test_published_figures_need_full_training_and_test_sets(tmp_path, report_of):
     full, part = of_size(7355, 63882), of_size(73, 638)
-    job = train_job(tmp_path / "a", "btse", "mvc", table=full, digests=FULL)
+    job = train_job(tmp_path / "a", "btse", "mvc", table=full, digests=FULL, deviations=["One."])
     evaluation(job, "gmt", full)
     train_job(tmp_path / "b", "air", "gmt", table=full, dataset=ELSEWHERE)
     train_job(tmp_path / "c", "fastaudio", "gmt", table=part, digests=FULL)

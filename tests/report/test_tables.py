@@ -34,7 +34,8 @@ def test_means_spreads_and_groups_of_attacks(tmp_path, report_of):
         operational = {"max_epochs": 100, "loader_workers": seed}
         digests = {"train": f"sample {seed}", "eval": "same"}
         path = tmp_path / "deep" / str(seed)
-        changes = {"trainer": operational, "digests": digests, "sample": {"train": 100}}
+        changes = {"deviations": ["As the paper's experiment lists them."]}
+        changes |= {"trainer": operational, "digests": digests, "sample": {"train": 100}}
         train_job(path, "air", "gmt", seed, table, **changes)
     report = report_of().tables
 
@@ -256,6 +257,8 @@ def test_deviations_are_found_in_the_settings(tmp_path, report_of):
     assert (recipe["trainer.batch_size"], recipe["trainer.max_epochs"]) == (64, 100)
     trainer = {"max_epochs": 5, "batch_size": 64, "fixed_carrier": False}
     train_job(tmp_path / "a", "btse", "gmt", table=scored(TRIALS, 3, 0), trainer=trainer)
+    assert "instead of 100" not in report_of().page.read_text()
+    write_plan(tmp_path, [("a", "btse", "gmt", 0)], ["As the paper's experiment lists them."])
     page = report_of().page.read_text()
     assert "trainer.max_epochs=5 instead of 100" in page and "batch_size" not in page
     assert "new carrier every epoch" in page and "not the full official list" in page

@@ -71,7 +71,6 @@ def write_hearing(hearing: Hearing, output_dir: str | Path) -> Path:
         title=hearing.label,
         hearing=hearing,
         notices=notices,
-        has_problems=False,
         n_resamples=RESAMPLES,
     )
     return page

@@ -35,7 +35,6 @@ class Section:
     tables: Sequence[PageTable]  # one without blocks is written as CSV alone
     plots: Sequence[Picture] = ()
     is_main: bool = False
-    is_folded: bool = False
     remarks: Sequence[str] = ()
     about: str = ""  # beside the title of a section that starts closed
 

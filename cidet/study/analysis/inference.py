@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from cidet.scoring.shares import exact_interval
 from cidet.scoring.significance import ALPHA
 
 UPPER = 1 - ALPHA / 2  # the quantile at the top of every interval
@@ -202,9 +203,7 @@ class Share:
         if variance := _variance_of_mean((self.hits - rate * self.totals)[self.totals > 0], self.n):
             t_ratio = special.stdtrit(self.n - 1, UPPER) / special.stdtrit(n_clusters - 1, UPPER)
             size = min(size, rate * (1 - rate) / variance * t_ratio**2)
-        hits, misses = size * rate, size * (1 - rate)
-        low = special.betaincinv(hits, misses + 1, 1 - UPPER) if hits else 0
-        high = special.betaincinv(hits + 1, misses, UPPER) if misses else 1
+        low, high = exact_interval(rate, size)
         return Interval(100 * rate, 100 * low, 100 * high)
 
 
