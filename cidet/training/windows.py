@@ -83,7 +83,7 @@ def fit_calibration(
 ) -> RecordingCalibration:
     refuse_clips_as_noise(pipeline.chain, dev_sample(dev))
     trials, clips = _dev_speech(dev, pipeline.detector.sample_rate, cache)
-    simulation = cache and Simulation(pipeline.to(device).eval(), device, cache)
+    simulation = Simulation(pipeline.to(device).eval(), device, cache) if cache else None
     level_dbfs = round(float(np.median([speech.level_dbfs() for speech in clips.values()])), 1)
 
     def scored(part: pd.DataFrame, layout: str) -> pd.DataFrame:
