@@ -1,10 +1,13 @@
 import gc
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from cidet.runtime.caches import temporary_cache
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -23,13 +26,13 @@ def pytest_collection_finish():
 def own_temporary_folder(tmp_path_factory):
     """Cached clips neither come from an earlier run of the tests nor outlast this one."""
     tmp_path_factory.getbasetemp()  # which stays where pytest keeps it
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setenv("TMPDIR", folder)
-        patch.setattr(tempfile, "tempdir", folder)
+    folder = Path(tempfile.mkdtemp(prefix="cidet-tests-"))
+    folder.chmod(0o1777)  # like /tmp, since munge wants its socket within everyone's reach
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(folder))
+        patch.setattr(tempfile, "tempdir", str(folder))
         yield
+        shutil.rmtree(temporary_cache("clips"), ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
