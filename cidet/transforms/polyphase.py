@@ -104,9 +104,32 @@ class _Filter(torch.autograd.Function):
 
 
 @compiled
-def _sample(signal: Array, clip: int, position: int, end: int, is_inside: bool) -> Real:
+def _sample(signal: Array, position: int, end: int, is_inside: bool) -> Real:
     at = np.uint64(position)  # so that it is not tested for counting from the end
-    return signal[clip, at] if is_inside or at < np.uint64(end) else _ZERO
+    return signal[at] if is_inside or at < np.uint64(end) else _ZERO
+
+
+@compiled
+def _row_sums(
+    is_inside: bool,
+    phase: Lane,
+    signal: Array,
+    weights: Array,
+    taps: tuple[int, int],
+    origin: int,
+    hop: int,
+    end: int,
+) -> tuple[Real, ...]:
+    a = b = c = d = e = f = full_like(weights[0, phase], 0)
+    for tap in range(*taps):
+        weight, at = weights[tap, phase], origin + tap
+        a += weight * _sample(signal, at, end, is_inside)
+        b += weight * _sample(signal, at + hop, end, is_inside)
+        c += weight * _sample(signal, at + 2 * hop, end, is_inside)
+        d += weight * _sample(signal, at + 3 * hop, end, is_inside)
+        e += weight * _sample(signal, at + 4 * hop, end, is_inside)
+        f += weight * _sample(signal, at + 5 * hop, end, is_inside)
+    return a, b, c, d, e, f
 
 
 @compiled
@@ -125,18 +148,13 @@ def _filter_rows(
 ) -> None:
     first_row, own_end = group * _ROWS_AT_ONCE, lengths[min(clip, len(lengths) - 1)]
     origin, end = first_row * hop - lead, max(min(own_end, signal.shape[1]), 0)
-    first_tap, stop_tap = used_taps[phase // LANES, 0], used_taps[phase // LANES, 1]
-    is_inside = origin + first_tap >= 0 and origin + stop_tap + (_ROWS_AT_ONCE - 1) * hop <= end
-    a = b = c = d = e = f = full_like(weights[0, phase], 0)
-    for tap in range(first_tap, stop_tap):
-        weight, at = weights[tap, phase], origin + tap
-        a += weight * _sample(signal, clip, at, end, is_inside)
-        b += weight * _sample(signal, clip, at + hop, end, is_inside)
-        c += weight * _sample(signal, clip, at + 2 * hop, end, is_inside)
-        d += weight * _sample(signal, clip, at + 3 * hop, end, is_inside)
-        e += weight * _sample(signal, clip, at + 4 * hop, end, is_inside)
-        f += weight * _sample(signal, clip, at + 5 * hop, end, is_inside)
+    taps = used_taps[phase // LANES, 0], min(used_taps[phase // LANES, 1], end - origin)
+    # Two calls, so that the usual one is compiled without its tests.
+    if origin + taps[0] >= 0 and origin + taps[1] + (_ROWS_AT_ONCE - 1) * hop <= end:
+        totals = _row_sums(True, phase, signal[clip], weights, taps, origin, hop, end)
+    else:
+        totals = _row_sums(False, phase, signal[clip], weights, taps, origin, hop, end)
     start = first_row * phases
-    for total in (a, b, c, d, e, f):
+    for total in totals:
         store_within(output, clip, phase + start, min(start + phases, output.shape[1]), total)
         start += phases
