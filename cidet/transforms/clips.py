@@ -11,13 +11,15 @@ from cidet.transforms.kernels import (
     Array,
     Lane,
     compiled,
+    full_like,
     launch,
     load_within,
     store_within,
+    to_float64,
     whole_lanes,
 )
 
-_ENERGY_PIECE = 2**20  # samples that are held in float64 at a time
+_ENERGY_ROW = 128 * LANES  # samples
 
 
 def delay(signal: Tensor, lengths: Tensor, samples: int, width: int) -> Tensor:
@@ -31,10 +33,7 @@ def without_padding(signal: Tensor, lengths: Tensor) -> Tensor:
 
 def energy(signal: Tensor) -> Tensor:
     """Sum of squares over time, in float64 so that trailing zeros do not change the rounding."""
-    total = signal.new_zeros(len(signal), dtype=torch.float64)
-    for piece in signal.split(_ENERGY_PIECE, dim=1):
-        total += torch.linalg.vector_norm(piece, dim=1, dtype=torch.float64).square()
-    return total
+    return _Energy.apply(signal)
 
 
 def gain_between(energy_now: Tensor, energy_wanted: Tensor) -> Tensor:
@@ -70,13 +69,34 @@ class _Delay(torch.autograd.Function):
         return delay(gradient, lengths + ctx.samples, -ctx.samples, ctx.signal_width), *[None] * 3
 
 
+class _Energy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, signal: Tensor) -> Tensor:
+        ctx.save_for_backward(signal)
+        grid = len(signal), -(-signal.shape[1] // _ENERGY_ROW), LANES
+        sums = signal.new_empty(grid, dtype=torch.float64)
+        launch(_sum_squares, grid, signal.contiguous(), sums)
+        return sums.sum(dim=(1, 2))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (signal,) = ctx.saved_tensors
+        # In float64, since the gradient of a faint signal's energy overflows float32.
+        return (signal * (2 * gradient[:, None])).to(signal.dtype)
+
+
+@compiled
+def _sum_squares(clip: int, row: int, lane: Lane, signal: Array, sums: Array) -> None:
+    total, width = full_like(sums[clip, row, lane], 0), signal.shape[1]
+    for start in range(row * _ENERGY_ROW, min((row + 1) * _ENERGY_ROW, width), LANES):
+        value = to_float64(load_within(signal, clip, lane + start, width))
+        total += value * value
+    sums[clip, row, lane] = total
+
+
 @compiled
 def _copy_delayed(
     clip: int, _: int, column: Lane, signal: Array, lengths: Array, samples: int, moved: Array
 ) -> None:
-    first, stop = column // LANES * LANES, min(lengths[clip], signal.shape[1])
-    if samples <= first and first + LANES <= min(stop + samples, moved.shape[1]):
-        moved[clip, column] = signal[clip, column + -samples]  # masks are slow on some CPUs
-    else:
-        value = load_within(signal, clip, column + -samples, stop)
-        store_within(moved, clip, column, moved.shape[1], value)
+    value = load_within(signal, clip, column + -samples, min(lengths[clip], signal.shape[1]))
+    store_within(moved, clip, column, moved.shape[1], value)

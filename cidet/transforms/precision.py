@@ -1,7 +1,7 @@
 """Full precision for simulators, scoring and the sensitive parts of a detector."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -19,7 +19,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
     """Turn off autocast and TF32."""
     # The meta device, used to trace shapes, has no autocast of its own.
     kind = "cpu" if device.type == "meta" else device.type
-    with without_tf32(), torch.autocast(kind, enabled=False):
+    is_cast = torch.is_autocast_enabled(kind)
+    with without_tf32(), torch.autocast(kind, enabled=False) if is_cast else nullcontext():
         yield
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from math import isfinite
 from typing import Annotated
 
 import torch
@@ -51,15 +52,17 @@ class Stage(Configured, nn.Module, ABC):
         if waveform.numel() == 0:
             return waveform
         with full_precision(waveform.device):
-            if waveform.device.type != "cpu":
+            if not waveform.is_cpu:
                 return self._simulate_group(without_padding(waveform, lengths), lengths, seeds)
-            clips = waveform.unbind()
+            if len(waveform) == 1 and lengths.item() == waveform.shape[1]:
+                return self._simulate_group(waveform, lengths, seeds)
+            clips, counts = waveform.unbind(), lengths.tolist()
             rows: dict[int, Tensor] = {}
-            for group, width in _groups_of_similar_length(lengths.tolist()):
-                stacked = _stacked([clips[index][:width] for index in group])
-                if lengths[group].min() < width:
-                    stacked = without_padding(stacked, lengths[group])
-                simulated = self._simulate_group(stacked, lengths[group], seeds[group])
+            for group, width in _groups_of_similar_length(counts):
+                stacked, own = _stacked([clips[index][:width] for index in group]), lengths[group]
+                if counts[group[-1]] < width:
+                    stacked = without_padding(stacked, own)
+                simulated = self._simulate_group(stacked, own, seeds[group])
                 if width < waveform.shape[1]:
                     simulated = nn.functional.pad(simulated, (0, waveform.shape[1] - width))
                 rows.update(zip(group, simulated, strict=True))
@@ -67,9 +70,10 @@ class Stage(Configured, nn.Module, ABC):
 
     def _simulate_group(self, waveform: Tensor, lengths: Tensor, seeds: Tensor) -> Tensor:
         # Thresholds would turn a clip with NaN into plausible sound; keep it NaN instead.
-        zero_or_nan = 0 * waveform.detach().sum(dim=1, keepdim=True)
+        totals = waveform.detach().sum(dim=1)
+        is_finite = totals.is_cpu and isfinite(sum(totals.tolist()))
         heard = self.simulate(waveform, lengths, seeds)
-        return heard if heard.is_cpu and not zero_or_nan.any() else heard + zero_or_nan
+        return heard if is_finite else heard + 0 * totals[:, None]
 
 
 class Simulator(Stage):
@@ -84,6 +88,8 @@ def checked_clips(waveform: Tensor, lengths: PerClip) -> tuple[Tensor, Tensor]:
             f"not {waveform.dtype} of shape {tuple(waveform.shape)}."
         )
     width = waveform.shape[1]
+    if lengths is None:
+        return at_least_float32(waveform), _per_clip("lengths", None, width, waveform)
     lengths = _per_clip("lengths", lengths, width, waveform)
     fits = ((lengths >= 0) & (lengths <= width)).all()
     message = f"Every length must lie between 0 and the waveform's {width} samples."

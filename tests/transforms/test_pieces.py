@@ -36,7 +36,6 @@ def built(monkeypatch):
         monkeypatch.setattr(resynthesis, "_PIECE_SAMPLES", 10**9 if is_whole else 777 * 278)
         monkeypatch.setattr(vocoder, "_PIECE_VALUES", 10**9 if is_whole else 1)
         monkeypatch.setattr(vocoder, "_KEPT_VALUES", 50000)
-        monkeypatch.setattr(clips, "_ENERGY_PIECE", 10**9 if is_whole else 50000)
         return kind(**settings)
 
     return build
