@@ -80,25 +80,36 @@ class Emitter:
         values = cgutils.unpack_tuple(self.builder, self.values[argument])
         return [self._as_integer(*pair) for pair in zip(self.kinds[argument], values, strict=True)]
 
+    def _field(self, name: str) -> ir.Value:
+        """Of the first argument, an array."""
+        position = self.context.data_model_manager[self.kinds[0]].get_field_position(name)
+        return self.builder.extract_value(self.values[0], position)
+
     def pointer(self, index: list[ir.Value]) -> ir.Value:
-        """The address of one element of the first argument, an array."""
-        array = self.context.make_array(self.kinds[0])(self.context, self.builder, self.values[0])
-        return cgutils.get_item_pointer(self.context, self.builder, self.kinds[0], array, index)
+        """The address of one element of the first argument."""
+        shape, strides = (
+            cgutils.unpack_tuple(self.builder, self._field(name)) for name in ("shape", "strides")
+        )
+        if self.kinds[0].layout != "C":
+            layout = self._field("data"), shape, strides, self.kinds[0].layout
+            return cgutils.get_item_pointer2(self.context, self.builder, *layout, index)
+        offset = index[0]
+        for size, position in zip(shape[1:], index[1:], strict=True):
+            offset = self.builder.add(self.builder.mul(offset, size), position)
+        return self.builder.gep(self._field("data"), [offset])
 
     def lane_pointers(self) -> list[ir.Value]:
         """The address of every lane of `array[index]`, or just the first if they are adjacent."""
-        index = self.index(1)
-        axis = list(self.kinds[1]).index(LaneIndex())
-        return [
-            self.pointer(
-                [
-                    *index[:axis],
-                    self.builder.add(index[axis], cgutils.intp_t(n)),
-                    *index[axis + 1 :],
-                ]
+        index, axis = self.index(1), list(self.kinds[1]).index(LaneIndex())
+        pointers = [self.pointer(index)]
+        if axis < len(index) - 1:
+            stride = self.builder.extract_value(self._field("strides"), axis)
+            step = self.builder.sdiv(
+                stride, stride.type(self.kinds[0].dtype.bitwidth // 8), flags=["exact"]
             )
-            for n in range(1 if axis == len(index) - 1 else LANES)
-        ]
+            while len(pointers) < LANES:
+                pointers.append(self.builder.gep(pointers[-1], [step]))
+        return pointers
 
     def as_vector_pointer(self, pointer: ir.Value) -> ir.Value:
         vector = self.context.get_value_type(Lanes(self.kinds[0].dtype))

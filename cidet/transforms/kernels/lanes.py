@@ -23,6 +23,8 @@ from cidet.transforms.kernels import primitives
 from cidet.transforms.kernels.lane_types import FUSE, Emitter, LaneIndex, Lanes
 from cidet.transforms.kernels.primitives import LANES
 
+_INLINED = {"forceinline": True, "no_cfunc_wrapper": True}
+
 _Emit = Callable[[Emitter], ir.Value | None]
 _Lowering = tuple[types.Type, _Emit] | None
 
@@ -31,7 +33,7 @@ def register_compiled() -> None:
     """Tell Numba of the functions that were marked since the last call."""
     with global_compiler_lock:
         while primitives.unregistered:
-            register_jitable(forceinline=True)(primitives.unregistered.pop())
+            register_jitable(**_INLINED)(primitives.unregistered.pop())
 
 
 def _lowers(*functions: Callable[..., Any]) -> Callable[[Callable[..., _Lowering]], None]:
@@ -68,7 +70,7 @@ def _lowers(*functions: Callable[..., Any]) -> Callable[[Callable[..., _Lowering
 
 
 def _keep_scalar_body(primitive: Callable[..., Any]) -> None:
-    @overload(primitive, strict=False, jit_options={"forceinline": True})
+    @overload(primitive, strict=False, jit_options=_INLINED)
     def choose(*kinds: types.Type) -> Callable[..., Any] | None:
         return None if any(map(_has_lanes, kinds)) else primitive
 
@@ -167,12 +169,12 @@ def _sqrt(value: Lanes) -> _Lowering:
     return value, lambda e: e.call("llvm.sqrt.{}", value.dtype, e.values[0].type, e.values[0])
 
 
-@overload(primitives.lowest_bit, target="cpu", strict=False, jit_options={"forceinline": True})
+@overload(primitives.lowest_bit, target="cpu", strict=False, jit_options=_INLINED)
 def _lowest_bit(bits: types.Integer) -> Callable[..., Any]:
     return lambda bits: trailing_zeros(bits)
 
 
-@overload(primitives.highest_bit, target="cpu", strict=False, jit_options={"forceinline": True})
+@overload(primitives.highest_bit, target="cpu", strict=False, jit_options=_INLINED)
 def _highest_bit(bits: types.Integer) -> Callable[..., Any]:
     return lambda bits: np.uint64(63) - leading_zeros(bits)
 
