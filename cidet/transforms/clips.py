@@ -10,6 +10,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     compiled,
     full_like,
     launch,
@@ -47,12 +48,10 @@ def set_level(signal: Tensor, lengths: Tensor, rms_dbfs: float) -> Tensor:
 
     Silence stays silent.
     """
-    gain = gain_between(energy(signal), lengths.double() * 10 ** (rms_dbfs / 10))
-    gain = gain.to(signal.dtype)[:, None]
-    return signal * gain if signal.requires_grad else signal.mul_(gain)
+    return _SetLevel.apply(signal, lengths, 10 ** (rms_dbfs / 20))
 
 
-class _Delay(torch.autograd.Function):
+class _Delay(Operation):
     @staticmethod
     def forward(ctx: Any, signal: Tensor, lengths: Tensor, samples: int, width: int) -> Tensor:
         ctx.save_for_backward(lengths)
@@ -69,7 +68,7 @@ class _Delay(torch.autograd.Function):
         return delay(gradient, lengths + ctx.samples, -ctx.samples, ctx.signal_width), *[None] * 3
 
 
-class _Energy(torch.autograd.Function):
+class _Energy(Operation):
     @staticmethod
     def forward(ctx: Any, signal: Tensor) -> Tensor:
         ctx.save_for_backward(signal)
@@ -83,6 +82,23 @@ class _Energy(torch.autograd.Function):
         (signal,) = ctx.saved_tensors
         # In float64, since the gradient of a faint signal's energy overflows float32.
         return (signal * (2 * gradient[:, None])).to(signal.dtype)
+
+
+class _SetLevel(Operation):
+    @staticmethod
+    def forward(ctx: Any, signal: Tensor, lengths: Tensor, rms: float) -> Tensor:
+        total = energy(signal)[:, None]
+        gain = (lengths[:, None] / total).sqrt_().mul_(rms).nan_to_num_(0, 0).to(signal.dtype)
+        ctx.save_for_backward(signal, total, gain)
+        return signal * gain if ctx.needs_input_grad[0] else signal.mul_(gain)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        """A change along the signal itself is scaled away again."""
+        signal, total, gain = ctx.saved_tensors
+        along = ((gradient * signal).sum(dim=1, keepdim=True) / total).where(total > 0, 0)
+        return gradient.addcmul(signal, along.to(signal.dtype), value=-1).mul_(gain), None, None
 
 
 @compiled

@@ -21,6 +21,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     compiled,
     full_like,
@@ -83,7 +84,7 @@ def resampler(from_hz: int, to_hz: int) -> PolyphaseFilter:
     return PolyphaseFilter(weights, from_hz // common_hz, design.width).widened()
 
 
-class _Filter(torch.autograd.Function):
+class _Filter(Operation):
     @staticmethod
     def forward(
         ctx: Any, signal: Tensor, lengths: Tensor | None, fir: PolyphaseFilter, width: int

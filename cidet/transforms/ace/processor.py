@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -20,6 +19,7 @@ from cidet.transforms.implant.schedule import NERVE_RATE_HZ, Pulses, Schedule
 from cidet.transforms.kernels import (
     Array,
     Lane,
+    Operation,
     Real,
     compiled,
     exp2,
@@ -132,7 +132,7 @@ def _steepness(q: float) -> float:
     return exp(scipy.optimize.brentq(excess, -10, 50))
 
 
-class _Select(torch.autograd.Function):
+class _Select(Operation):
     @staticmethod
     def forward(ctx: Any, parts: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
         channel_of_band, lines, growth, unit, slots = inputs

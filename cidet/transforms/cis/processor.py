@@ -17,6 +17,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     compiled,
     full_like,
@@ -135,7 +136,7 @@ def _gammatones(centres_hz: Values, widths: Values, hop: int) -> tuple[Polyphase
     return numerators, poles**hop * (radii**hop > _NEGLIGIBLE)
 
 
-class _Ring(torch.autograd.Function):
+class _Ring(Operation):
     """Three equal complex poles, and the map. Gives the currents, and the filters' outputs."""
 
     @staticmethod

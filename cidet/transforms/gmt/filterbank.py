@@ -8,7 +8,6 @@ from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -19,6 +18,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     add_to,
     compiled,
@@ -74,7 +74,7 @@ def analyse(
     return Analysis(*_Analyse.apply(signal, lengths, first_bins, scales, triples))
 
 
-class _Analyse(torch.autograd.Function):
+class _Analyse(Operation):
     @staticmethod
     def forward(
         ctx: Any, signal: Tensor, lengths: Tensor, first_bins: Tensor, scales: Tensor, triples: int

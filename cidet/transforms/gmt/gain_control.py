@@ -12,6 +12,7 @@ from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, re
 from cidet.transforms.kernels import (
     Array,
     Lane,
+    Operation,
     compiled,
     launch,
     load_within,
@@ -72,7 +73,7 @@ def control_gain(signal: Tensor, lengths: Tensor, relay: Relay) -> tuple[GainCon
     return GainControlled(output, gain, block_gain), relay
 
 
-class _FollowLevel(torch.autograd.Function):
+class _FollowLevel(Operation):
     """From each block's input level to the level that sets its gain, as a multiple of the knee."""
 
     @staticmethod
@@ -107,7 +108,7 @@ class _FollowLevel(torch.autograd.Function):
         return slow_by_now * slow + fast_by_now * fast, by_given
 
 
-class _Amplify(torch.autograd.Function):
+class _Amplify(Operation):
     """The delayed signal times its gain, and that gain, which a clip's last samples hold."""
 
     @staticmethod

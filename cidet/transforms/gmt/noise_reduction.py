@@ -14,6 +14,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     compiled,
     exp2,
     full_like,
@@ -50,7 +51,7 @@ def noise_reduction(
     return input_power, *relay.run(_Reduce.apply, level_db)
 
 
-class _InputLevels(torch.autograd.Function):
+class _InputLevels(Operation):
     @staticmethod
     def forward(ctx: Any, power: Tensor, gain: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         input_power, level_db = torch.empty_like(power), torch.empty_like(power)
@@ -71,7 +72,7 @@ class _InputLevels(torch.autograd.Function):
         return by_input.div_(frame_gain.square()[..., None]), by_gain, None
 
 
-class _Reduce(torch.autograd.Function):
+class _Reduce(Operation):
     @staticmethod
     def forward(ctx: Any, level_db: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         values, left = torch.empty_like(level_db), torch.empty_like(given)

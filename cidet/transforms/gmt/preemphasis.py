@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cidet.transforms.kernels import Array, compiled, launch
+from cidet.transforms.kernels import Array, Operation, compiled, launch
 
 # Segments are filtered apart, each after a run-in over which the impulse response falls to 1e-14.
 # That gives a GPU parallel work and keeps silence free of denormals.
@@ -20,7 +19,7 @@ def preemphasise(signal: Tensor) -> Tensor:
     return _Preemphasis.apply(signal)
 
 
-class _Preemphasis(torch.autograd.Function):
+class _Preemphasis(Operation):
     @staticmethod
     def forward(ctx: Any, signal: Tensor) -> Tensor:
         return _filtered(signal, _SILENT)

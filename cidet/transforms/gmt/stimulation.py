@@ -20,6 +20,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     compiled,
     floor,
@@ -83,7 +84,7 @@ def stimulate(
     return Stimulation(*_Currents.apply(*inputs, phases, cycles, period_cycles))
 
 
-class _LocatePeaks(torch.autograd.Function):
+class _LocatePeaks(Operation):
     @staticmethod
     def forward(
         ctx: Any, peak_bin: Tensor, powers: Tensor, pairs: Tensor, period_cycles: int
@@ -105,7 +106,7 @@ class _LocatePeaks(torch.autograd.Function):
         return None, ctx.saved_tensors[0] * by_frequency[:, 1:], None, None
 
 
-class _Currents(torch.autograd.Function):
+class _Currents(Operation):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
         *tensors, phases, cycles, period_cycles = inputs

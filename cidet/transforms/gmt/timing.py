@@ -19,7 +19,7 @@ OVERLAP_SAMPLES = 9400  # all that, the nerve's run-in, and the resampler's taps
 
 
 def frame_count(processor_samples: Number) -> Number:
-    return (processor_samples + FRAME_HOP - 2) // FRAME_HOP
+    return (processor_samples + (FRAME_HOP - 2)) // FRAME_HOP
 
 
 def cycle_rate_hz(period_cycles: int) -> int:

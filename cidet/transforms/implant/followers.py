@@ -18,6 +18,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     compiled,
     exp2,
@@ -77,7 +78,7 @@ class Follower:
         return _Follow.apply(segments, self).view(signal.shape)
 
 
-class _Follow(torch.autograd.Function):
+class _Follow(Operation):
     @staticmethod
     def forward(ctx: Any, signal: Tensor, follower: Follower) -> Tensor:
         (clips, segments, _), memory = signal.shape, follower.memory

@@ -24,6 +24,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     add_to,
     compiled,
@@ -172,7 +173,7 @@ def _block_table(
     return Table(np.stack([times, positions, bounds[:-1] - origins, bounds[1:] - origins], axis=1))
 
 
-class _Follow(torch.autograd.Function):
+class _Follow(Operation):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         *tensors, ctx.layout, ctx.segments = inputs

@@ -65,7 +65,7 @@ class Processor(ABC):
         return self._resampler(waveform, lengths, width), own_lengths
 
     def _own_samples(self, samples: Number) -> Number:
-        count = (samples * self._rate_hz + self._sample_rate - 1) // self._sample_rate
+        count = (samples * self._rate_hz + (self._sample_rate - 1)) // self._sample_rate
         if isinstance(count, Tensor):
             return count.clamp(min=self._shortest)
         return max(count, self._shortest)

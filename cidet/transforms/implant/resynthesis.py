@@ -16,6 +16,7 @@ from cidet.transforms.implant.schedule import NERVE_RATE_HZ, TOOLBOX_BLOCK_SAMPL
 from cidet.transforms.kernels import (
     Array,
     Lane,
+    Operation,
     Real,
     add_to,
     compiled,
@@ -144,7 +145,7 @@ def _noise_loops(sample_rate: float, lowest_tone: int, samples: int, repeated: i
     return Table(np.pad(loops, [(0, 0), (0, repeated)], mode="wrap").reshape(1, -1))
 
 
-class _Tones(torch.autograd.Function):
+class _Tones(Operation):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         *tensors, loop, samples = inputs

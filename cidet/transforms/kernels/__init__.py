@@ -1,6 +1,7 @@
 """Write a loop once, as scalar Python; run it as SIMD on a CPU and as threads on CUDA."""
 
 from cidet.transforms.kernels.launch import launch
+from cidet.transforms.kernels.operation import Operation
 from cidet.transforms.kernels.primitives import (
     LANES,
     Array,
@@ -26,6 +27,7 @@ __all__ = [
     "LANES",
     "Array",
     "Lane",
+    "Operation",
     "Real",
     "add_to",
     "compiled",

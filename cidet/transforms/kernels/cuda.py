@@ -28,9 +28,7 @@ from cidet.transforms.kernels.disk_cache import (
 )
 
 _MOST_BLOCK_THREADS = 64
-_LEAST_BLOCKS = (
-    128  # about as many as a card has processors, so that a few threads do not share one
-)
+_LEAST_BLOCKS = 128  # a card has about so many processors; a few threads should not share one
 _MOST_MODES = 4
 
 _builds: dict[tuple[Any, ...], "_Build"] = {}
@@ -39,8 +37,9 @@ _collectors: list[list[Agreement]] = []
 
 def run_on_cuda(gpu: int, kernel: Kernel, grid: Grid, arguments: Arguments, scratch: int) -> None:
     kinds = kinds_of(arguments)
-    # Small integers choose among a kernel's passes and branches, and each must earn its own trust.
-    modes = tuple(min(max(each, -1), _MOST_MODES) for each in arguments if type(each) is int)
+    # Small integers and empty tensors choose among a kernel's passes and branches, and each of
+    # those must earn its own trust.
+    modes = tuple(map(_mode, arguments))
     key = gpu, kernel, scratch, modes, *kinds
     if (build := _builds.get(key)) is None:
         build = _builds[key] = _Build(gpu, kernel, kinds, scratch, modes)
@@ -57,6 +56,12 @@ def run_on_cuda(gpu: int, kernel: Kernel, grid: Grid, arguments: Arguments, scra
             f"the CPU: {found}. To work on the CPU instead, add trainer.accelerator=cpu. "
             "Please report this fault, with the output of: cidet doctor"
         )
+
+
+def _mode(argument: Tensor | float) -> int:
+    if isinstance(argument, Tensor):
+        return min(argument.numel(), 1)
+    return min(max(argument, -1), _MOST_MODES) if type(argument) is int else 0
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from cidet.transforms.kernels import (
     LANES,
     Array,
     Lane,
+    Operation,
     Real,
     compiled,
     full_like,
@@ -75,7 +75,7 @@ def _modes(
     return poles[kept], (weights * (1 + is_upper))[kept], centre
 
 
-class _Filter(torch.autograd.Function):
+class _Filter(Operation):
     @staticmethod
     def forward(ctx: Any, signal: Tensor, inside: Tensor, filters: ZeroPhaseFilters) -> Tensor:
         ctx.save_for_backward(inside)
