@@ -31,7 +31,7 @@ from cidet.transforms.kernels import (
 )
 from cidet.transforms.table import Table
 
-_ROWS_AT_ONCE = 6  # independent sums, to keep the multipliers busy; more overflow AVX2's registers
+_ROWS_AT_ONCE = 5  # independent sums, to keep the multipliers busy; more overflow AVX2's registers
 _NEGLIGIBLE_WEIGHT = 1e-15  # of the largest
 _ENDLESS = Table([2**62])
 _ZERO = np.float32(0)
@@ -121,7 +121,7 @@ def _row_sums(
     hop: int,
     end: int,
 ) -> tuple[Real, ...]:
-    a = b = c = d = e = f = full_like(weights[0, phase], 0)
+    a = b = c = d = e = full_like(weights[0, phase], 0)
     for tap in range(*taps):
         weight, at = weights[tap, phase], origin + tap
         a += weight * _sample(signal, at, end, is_inside)
@@ -129,8 +129,7 @@ def _row_sums(
         c += weight * _sample(signal, at + 2 * hop, end, is_inside)
         d += weight * _sample(signal, at + 3 * hop, end, is_inside)
         e += weight * _sample(signal, at + 4 * hop, end, is_inside)
-        f += weight * _sample(signal, at + 5 * hop, end, is_inside)
-    return a, b, c, d, e, f
+    return a, b, c, d, e
 
 
 @compiled
