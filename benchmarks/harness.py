@@ -35,6 +35,10 @@ ORIGINALS = {
     ),
     "aasist": Original("clovaai/aasist", "models/AASIST.py"),
     "air": Original("yzyouzhang/AIR-ASVspoof", "resnet.py"),
+    "asvspoof2019": Original(
+        "the folder that holds the corpus's LA/, or a subset of it",
+        "LA/ASVspoof2019_LA_cm_protocols/ASVspoof2019.LA.cm.eval.trl.txt",
+    ),
     "asvspoof2021": Original(
         "asvspoof-challenge/2021, for RawNet2 and the scorer", "LA/Baseline-RawNet2/model.py"
     ),
@@ -102,10 +106,10 @@ class Bench:
         checkouts = [self.checkouts[name] for name in names.split()]
         return self.call(make_step, *checkouts, *arguments, **options)
 
-    def command(self, *command: object, runs: int = 1) -> Result:
+    def command(self, *command: object, runs: int = 1, threads: int | None = None) -> Result:
         """Time a whole program, such as `command(*CIDET, "--help")`, run in `scratch`."""
         words = list(map(str, command))
-        return self.measure(time_command, words, self.size(runs, 1), self.scratch)
+        return self.measure(time_command, words, self.size(runs, 1), self.scratch, threads=threads)
 
     def measure(
         self, function: Callable[..., Result], *arguments: Any, threads: int | None = None
