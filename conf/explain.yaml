@@ -15,8 +15,8 @@ top_share: 0.3 # of the plane that a mask keeps
 through_implant: true # also explain through the implant, back to the original audio
 
 method: auto # gradients or occlusion; auto takes occlusion for a clip whose gradients fail in any view
-steps: 16 # of integrated gradients; tripled while the completeness error is too large
-max_steps: 144
+steps: 16 # of integrated gradients; split in three while the completeness error is too large
+max_steps: 144 # no step is shorter than the path divided by this
 max_error: 0.05 # the completeness bound, as a share of the score's range along the path
 max_error_through: 0.2 # through an implant, whose switches move the score without any gradient
 

@@ -19,6 +19,8 @@ from cidet.transforms.precision import full_precision
 PASSED, INCOMPLETE, NO_EFFECT = "passed", "incomplete", "no effect"
 AUTO, GRADIENTS, OCCLUSION = "auto", "gradients", "occlusion"
 
+_UNREFINED_SHARE = 0.1  # of the attributions' magnitude, at most
+
 
 class Attribution(NamedTuple):
     cells: np.ndarray  # (bands, frames)
@@ -29,36 +31,61 @@ class Attribution(NamedTuple):
     completeness_error: float | None = None  # as a share of `score_range`
 
 
+class _Step(NamedTuple):
+    """A stretch of the path from the baseline, at 0, to the clip, at 1."""
+
+    middle: float
+    width: float
+    score: float  # at its middle
+    slope: float  # of the score there: the sum of the gradient
+    size: float  # the sum of its magnitudes
+    gradient: np.ndarray | None  # kept while the step may still be split
+
+
 def integrated_gradients(probe: Probe, steps: int, max_steps: int, max_error: float) -> Attribution:
-    """The midpoint rule. Steps are tripled, which keeps the earlier ones, until it is complete."""
+    """The midpoint rule. Until it is complete, steps are split in three, down to 1 / `max_steps`.
+
+    Those that have little gradient, and account for the score's change, are left as they are.
+    """
     score, baseline_score = _end_scores(probe)
-    seen = [score, baseline_score]
+    cells, path = np.zeros(probe.plane.sounding.shape), []
 
-    def recorded(presence: Tensor) -> Tensor:
-        scores = probe(presence)
-        seen[:] = np.min([*seen, *scores.tolist()]), np.max([*seen, *scores.tolist()])
-        return scores
+    def take(middles: np.ndarray, widths: np.ndarray) -> np.ndarray:
+        """Adds steps to the path, and gives their slopes."""
+        found = _gradients(probe, middles, widths)
+        for middle, width, (at, gradient) in zip(middles, widths, found, strict=True):
+            cells[:] += width * gradient
+            kept = gradient if 3 * steps <= max_steps else None
+            sums = gradient.sum(dtype=float), abs(gradient).sum(dtype=float)
+            path.append(_Step(middle, width, at, *sums, kept))
+        return np.array([step.slope for step in path[-len(middles) :]])
 
-    def shifted_by(offset: float) -> np.ndarray:
-        start = probe.plane.clip.new_full((1, *probe.plane.sounding.shape), offset)
-        cells = IntegratedGradients(recorded).attribute(
-            start + 1,
-            baselines=start,
-            n_steps=steps,
-            method="riemann_middle",
-            internal_batch_size=probe.batch_size,
-        )
-        return cells[0].double().cpu().numpy()
+    take((np.arange(steps) + 0.5) / steps, np.full(steps, 1 / steps))
+    moved = np.inf  # how far the last splits changed their steps' sums, in all
+    while True:
+        path.sort(key=lambda step: step.middle)
+        middles, widths, scores, slopes, sizes = np.array([step[:-1] for step in path]).T
+        scores = np.r_[baseline_score, scores, score]
+        score_range = float(np.ptp(scores))
+        missed = abs(cells.sum() - (score - baseline_score))
+        error, allowed = missed / (score_range or 1), max_error * score_range
+        # What is missed from each score to the next.
+        gaps = abs(np.diff(scores) - np.convolve(widths * slopes, [0.5, 0.5]))
+        # Each further split changes a sum by a third as much, so all of them by half as much, or
+        # finds a steep place in one gap. What remains beyond that are jumps of the score.
+        is_hopeless = missed - max(moved / 2, gaps.max()) > allowed
+        if not error > max_error or 3 * steps > max_steps or is_hopeless:
+            return Attribution(cells, score, baseline_score, score_range, len(path), float(error))
 
-    with full_precision(probe.plane.clip.device), _recurrences_unlocked(probe.detector):
-        cells = shifted_by(0)
-        while True:
-            score_range = float(np.ptp(seen))
-            error = abs(cells.sum() - (score - baseline_score)) / (score_range or 1)
-            if not error > max_error or 3 * steps > max_steps:
-                return Attribution(cells, score, baseline_score, score_range, steps, float(error))
-            cells = (cells + shifted_by(-1 / (3 * steps)) + shifted_by(1 / (3 * steps))) / 3
-            steps *= 3
+        is_wide, shares = _matter(gaps, allowed / 2), widths * sizes
+        is_heavy = _matter(shares, _UNREFINED_SHARE * shares.sum())
+        split, steps = np.flatnonzero(is_wide[:-1] | is_wide[1:] | is_heavy), 3 * steps
+        thirds = widths[split] / 3
+        for number, third in zip(split, thirds, strict=True):
+            cells -= 2 * third * path[number].gradient
+            path[number] = path[number]._replace(width=third)
+        sides = [take(middles[split] + side * thirds, thirds) for side in (-1, 1)]
+        moved = thirds @ abs(sum(sides) - 2 * slopes[split])
 
 
 def occlusion(probe: Probe, segments: csr_array) -> Attribution:
@@ -75,6 +102,32 @@ def occlusion(probe: Probe, segments: csr_array) -> Attribution:
     cells = segments @ (drops / segments.sum(0).clip(min=1)) / segments.sum(1)
     score_range = float(np.ptp([score, baseline_score, *(score - drops)]))
     return Attribution(cells.reshape(shape), score, baseline_score, score_range, len(distinct))
+
+
+def _gradients(
+    probe: Probe, middles: np.ndarray, widths: np.ndarray
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Each step's score and mean gradient. Captum's rule with one point takes the middle."""
+    scores: list[float] = []
+
+    def recorded(presence: Tensor) -> Tensor:
+        found = probe(presence)
+        scores[:] = found.tolist()
+        return found
+
+    clip, mean_along = probe.plane.clip, IntegratedGradients(recorded, multiply_by_inputs=False)
+    edges = clip.new_tensor(np.array([middles - widths / 2, middles + widths / 2]))
+    for batch in edges.split(probe.batch_size, dim=1):
+        starts, stops = batch[..., None, None].expand(-1, -1, *probe.plane.sounding.shape)
+        with full_precision(clip.device), _recurrences_unlocked(probe.detector):
+            gradients = mean_along.attribute(stops, baselines=starts, n_steps=1)
+        yield from zip(scores, gradients.cpu().numpy(), strict=True)
+
+
+def _matter(sizes: np.ndarray, negligible: float) -> np.ndarray:
+    """True for all but the smallest, which add up to less than `negligible`."""
+    order = np.argsort(sizes)
+    return (sizes[order].cumsum() >= negligible)[np.argsort(order)]
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from nnAudio.features import MelSpectrogram
 
@@ -71,25 +71,54 @@ def test_saliency_lies_in_the_only_band_that_is_heard(method):
     assert explained.mask[rows_between(150, 800)].sum() > 0.9 * explained.mask.sum()
 
 
+def midpoint_sum(probe, steps):
+    path = ((torch.arange(steps) + 0.5) / steps)[:, None, None].repeat(1, *probe.plane.mel_db.shape)
+    probe(path.requires_grad_()).sum().backward()
+    return path.grad.mean(0).numpy()
+
+
 def test_tripled_steps_equal_a_plain_midpoint_sum_in_bounded_batches():
     probe, sizes = Probe(LOW, babble(16000), "bonafide"), []
+    probe.batch_size = 4
     with LOW.register_forward_hook(lambda _, given, __: sizes.append(len(given[0]))):
         found = integrated_gradients(probe, steps=2, max_steps=18, max_error=1e-9)
     assert found.steps == 18
     assert max(sizes) <= probe.batch_size
     assert sum(sizes) == 18 + 2  # no step is taken twice
 
-    path = ((torch.arange(18) + 0.5) / 18)[:, None, None].repeat(1, *found.cells.shape)
-    probe(path.requires_grad_()).sum().backward()
-    np.testing.assert_allclose(found.cells, path.grad.mean(0), atol=1e-6)
+    np.testing.assert_allclose(found.cells, midpoint_sum(probe, 18), atol=1e-6)
     assert found.completeness_error < 1e-3
 
 
-def test_a_map_that_stays_incomplete_says_so():
+class Threshold(BandLevels):
+    """Like a trained detector, it changes its mind within a short stretch of the path."""
+
+    def __init__(self, middle_db, width_db):
+        super().__init__(LOW.weights)
+        self.middle_db, self.width_db = middle_db, width_db
+
+    def forward(self, waveform, lengths=None):
+        return ((super().forward(waveform) - self.middle_db) / self.width_db).sigmoid()
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(place=st.floats(0.1, 0.9), width=st.floats(0.004, 0.01))
+@example(place=1 / 3, width=0.004)
+def test_steps_gather_where_the_score_is_steep_and_give_the_fine_integral(place, width):
+    probe = Probe(LOW, babble(1600), "bonafide")
+    presences = torch.tensor([place, place + width])[:, None, None]
+    at, beyond = probe(presences.expand(-1, *probe.plane.mel_db.shape)).tolist()
+    probe = Probe(Threshold(at, beyond - at), probe.plane.clip, "bonafide")
+    found, fine = integrated_gradients(probe, 16, 144, 0.01), midpoint_sum(probe, 300)
+    assert found.completeness_error <= 0.01 and found.steps <= 48
+    assert abs(found.cells - fine).sum() < 0.02 * abs(fine).sum()
+
+
+def test_a_map_that_stays_incomplete_says_so_without_taking_every_step():
     stepped = BandLevels({(312, 624): 1}, step_db=0.5)  # half of its change passes no gradient
-    method = Method("gradients", steps=4, max_steps=40)
+    method = Method("gradients", steps=4, max_steps=400)
     explained = explain(Probe(stepped, babble(4000), "bonafide"), method)
-    assert (explained.status, explained.attribution.steps) == ("incomplete", 36)
+    assert (explained.status, explained.attribution.steps) == ("incomplete", 12)
     assert explained.attribution.completeness_error == pytest.approx(0.5, abs=0.1)
 
 
