@@ -20,6 +20,7 @@ from benchmarks.table import print_table
 # Each is a module with `rows(bench)`, and a docstring that gives the method.
 SECTIONS = {
     "simulators": "Simulators",
+    "serial_steps": "Serial steps on a GPU",
     "channels": "Channels",
     "preprocessor": "The pre-processor",
     "detectors": "Detectors",
