@@ -17,6 +17,7 @@ _CONTEXT = 8 * HOP  # ends with its frame, and resolves the harmonics of a voice
 _BANDS, _WIDTH, _DILATIONS = 16, 32, (1, 3, 9)
 _BINS = FRAME // 2 + 1
 _FLOOR = 1e-8  # of the mean power; near the rounding noise of a quiet 16-bit recording
+_ENVELOPE_BINS, _ENVELOPE_SCALE = 9, 0.1
 _SILENCE = 1e-20
 _LOUDNESS_EXPONENT = 0.3  # Stevens's law
 
@@ -71,14 +72,19 @@ class GainNetwork(nn.Module):
         contexts = F.pad(waveform, (_CONTEXT - HOP, 2 * FRAME)).unfold(1, _CONTEXT, HOP)
         spectra = torch.fft.rfft(contexts[..., -FRAME:] * self._windows[:FRAME])
         power, fine = _power(spectra), _power(torch.fft.rfft(contexts * self._windows[FRAME:]))
-        both = torch.cat([power, fine], dim=2)
-        levels = (both + (_FLOOR * both.mean(dim=2, keepdim=True) + _SILENCE)).log()
-        hidden = self.first(F.layer_norm(levels, levels.shape[2:]))
+        hidden = self.first(_features(torch.cat([power, fine], dim=2)))
         for layer, dilation in zip(self.layers, _DILATIONS, strict=True):
             taps = [F.pad(hidden, (0, 0, n * dilation, 0))[:, : hidden.shape[1]] for n in range(3)]
             hidden = hidden + layer(F.gelu(torch.cat(taps, dim=2)))
         gains = self.last(F.layer_norm(hidden, hidden.shape[2:])).tanh()
         return spectra, power, self.max_gain_db * gains
+
+
+def _features(powers: Tensor) -> Tensor:
+    """Log spectra without their level. The envelope is scaled down, lest it drown the detail."""
+    levels = (powers + (_FLOOR * powers.mean(dim=2, keepdim=True) + _SILENCE)).log()
+    envelope = F.avg_pool1d(levels, _ENVELOPE_BINS, 1, _ENVELOPE_BINS // 2, count_include_pad=False)
+    return levels - envelope + _ENVELOPE_SCALE * (envelope - envelope.mean(dim=2, keepdim=True))
 
 
 def _power(spectra: Tensor) -> Tensor:
