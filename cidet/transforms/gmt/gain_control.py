@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cidet.transforms.clips import delay, without_padding
-from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_step
+from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_ahead
 from cidet.transforms.kernels import (
     Array,
     Lane,
@@ -37,6 +37,7 @@ _FAST_MARGIN = 10**0.4  # how far above the slow level the fast loop takes over
 _FAST_FLOOR = 10**-0.5
 _MAX_HOLD_BLOCKS = 1305
 _SLOW_ATTACK, _SLOW_RELEASE = 0.9967, 0.9988
+_SUDDEN_GROWTH = _SLOW_ATTACK + (1 - _SLOW_ATTACK) * _FAST_MARGIN
 _FAST_ATTACK, _FAST_RELEASE = 0.25, 0.9901
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
@@ -146,43 +147,33 @@ def _follow(
 ) -> None:
     """Each branch is linear, so it only picks slopes. They are kept if `slopes` has room."""
     slow, fast, floor, hold = given[clip, 0], given[clip, 1], given[clip, 2], int(given[clip, 3])
-    for block in range(heard.shape[1]):
-        now = np.float64(read_step(ahead, heard, clip, block, 0))
-        lowered = now * (1 / _FAST_MARGIN)
-        sudden = (now > 1) | (lowered > slow)
-        slow_by_slow, slow_by_now, slow_offset = 1.0, 0.0, 0.0
-        if sudden & (slow < 1 / _FAST_MARGIN):
-            slow_by_slow = _SLOW_ATTACK + (1 - _SLOW_ATTACK) * _FAST_MARGIN
-        elif sudden:
-            slow_by_slow, slow_offset = _SLOW_ATTACK, 1 - _SLOW_ATTACK
-        elif now > slow:
-            slow_by_slow, slow_by_now = _SLOW_ATTACK, 1 - _SLOW_ATTACK
-            hold = min(hold + 2, _MAX_HOLD_BLOCKS)
-        elif hold > 0:
-            hold -= 1
-        else:
-            slow_by_slow, slow_by_now = _SLOW_RELEASE, 1 - _SLOW_RELEASE
-
-        fast_by_fast = _FAST_ATTACK if sudden else _FAST_RELEASE
-        fast_by_now = (1 - fast_by_fast) * (1 / _FAST_MARGIN)
-        if abs(lowered) >= 1:
-            lowered, fast_by_now = (1.0 if lowered > 0 else -1.0), 0.0
-        fast = fast_by_fast * fast + (1 - fast_by_fast) * lowered
-        floor = floor if sudden else _FAST_FLOOR * slow
-        slow = slow_by_slow * slow + (slow_by_now * now + slow_offset)
-
-        if slow < _KNEE:
-            slow, slow_by_slow, slow_by_now = _KNEE, 0.0, 0.0
-        on_floor = fast < floor
-        if on_floor:
-            fast, fast_by_fast, fast_by_now = floor, 0.0, 0.0
-        at = np.uint64(block)
-        level[clip, at, 0] = (fast if fast > slow else slow) * (1 / _KNEE)
-        if len(slopes):
-            slopes[0, clip, at, 0], slopes[1, clip, at, 0] = slow_by_slow, slow_by_now
-            slopes[2, clip, at, 0], slopes[3, clip, at, 0] = fast_by_fast, fast_by_now
-            slopes[4, clip, at, 0], slopes[5, clip, at, 0] = on_floor, sudden
-            slopes[6, clip, at, 0] = fast > slow
+    for first in range(0, heard.shape[1], STEPS_AHEAD):
+        for n in range(read_ahead(ahead, heard, clip, first, 0)):
+            now, at = np.float64(ahead[np.uint64(n)]), np.uint64(first + n)
+            lowered = now * (1 / _FAST_MARGIN)
+            rises, sudden, is_holding = now > slow, (now > 1) | (lowered > slow), hold > 0
+            # A sudden sound draws the slow level to its margin, or to 1.
+            by_slow = where(rises, _SLOW_ATTACK, where(is_holding, 1.0, _SLOW_RELEASE))
+            by_now = where(rises, 1 - _SLOW_ATTACK, where(is_holding, 0.0, 1 - _SLOW_RELEASE))
+            has_room = slow < 1 / _FAST_MARGIN
+            by_slow = where(sudden & has_room, _SUDDEN_GROWTH, by_slow)
+            drawn = where(sudden, where(has_room, 0.0, 1 - _SLOW_ATTACK), by_now * now)
+            counted = where(rises, min(hold + 2, _MAX_HOLD_BLOCKS), max(hold - 1, 0))
+            hold, floor = where(sudden, hold, counted), where(sudden, floor, _FAST_FLOOR * slow)
+            slow = by_slow * slow + drawn
+            by_fast = where(sudden, _FAST_ATTACK, _FAST_RELEASE)
+            fast = by_fast * fast + (1 - by_fast) * min(max(lowered, -1.0), 1.0)
+            over_knee, over_floor = slow >= _KNEE, fast >= floor
+            slow, fast = where(over_knee, slow, _KNEE), where(over_floor, fast, floor)
+            level[clip, at, 0] = where(fast > slow, fast, slow) * (1 / _KNEE)
+            if len(slopes):
+                fast_by_now = (1 - by_fast) * (1 / _FAST_MARGIN) * (abs(lowered) < 1)
+                slopes[0, clip, at, 0] = by_slow * over_knee
+                slopes[1, clip, at, 0] = where(sudden, 0.0, by_now) * over_knee
+                slopes[2, clip, at, 0] = by_fast * over_floor
+                slopes[3, clip, at, 0] = fast_by_now * over_floor
+                slopes[4, clip, at, 0], slopes[5, clip, at, 0] = not over_floor, sudden
+                slopes[6, clip, at, 0] = fast > slow
     left[clip, 0], left[clip, 1], left[clip, 2], left[clip, 3] = slow, fast, floor, hold
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_step
+from cidet.transforms.gmt.recurrences import STEPS_AHEAD, Relay, linear_scan, read_ahead
 from cidet.transforms.gmt.timing import FRAME_HOP, PROCESSOR_RATE_HZ
 from cidet.transforms.kernels import (
     LANES,
@@ -127,17 +127,17 @@ def _track(
     left: Array,
 ) -> None:
     speech, noise, held = given[clip, 0, channel], given[clip, 1, channel], given[clip, 2, channel]
-    for frame in range(level_db.shape[1]):
-        speech += _SPEECH_STEP * (read_step(ahead, level_db, clip, frame, channel) - speech)
-        gap = speech - noise
-        is_frozen = (gap >= _ONSET_DB) & (held < _MAX_HOLD_FRAMES)
-        held = where(gap >= _ONSET_DB, held + _ONE, _ZERO)
-        noise = where(is_frozen, noise, noise + _NOISE_STEP * gap)
-        snr_db[clip, np.uint64(frame), channel] = speech - noise
-        if len(slopes):
-            slopes[0, clip, frame, channel] = _ONE - where(
-                is_frozen, full_like(gap, 0), _NOISE_STEP
-            )
+    for first in range(0, level_db.shape[1], STEPS_AHEAD):
+        for n in range(read_ahead(ahead, level_db, clip, first, channel)):
+            speech += _SPEECH_STEP * (ahead[np.uint64(n)] - speech)
+            gap, frame = speech - noise, np.uint64(first + n)
+            is_frozen = (gap >= _ONSET_DB) & (held < _MAX_HOLD_FRAMES)
+            held = where(gap >= _ONSET_DB, held + _ONE, _ZERO)
+            noise = where(is_frozen, noise, noise + _NOISE_STEP * gap)
+            snr_db[clip, frame, channel] = speech - noise
+            if len(slopes):
+                keep = where(is_frozen, _ONE, full_like(gap, _ONE - _NOISE_STEP))
+                slopes[0, clip, frame, channel] = keep
     left[clip, 0, channel], left[clip, 1, channel], left[clip, 2, channel] = speech, noise, held
 
 

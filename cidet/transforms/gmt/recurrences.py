@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cidet.transforms.kernels import Array, Lane, Real, compiled, full_like, launch, where
+from cidet.transforms.kernels import Array, Lane, compiled, full_like, launch, where
 
 STEPS_AHEAD = 32
 
@@ -45,12 +45,12 @@ class Relay(NamedTuple):
 
 
 @compiled
-def read_step(ahead: Array, inputs: Array, clip: int, step: int, lane: Lane) -> Real:
-    """For consecutive steps from 0. A GPU waits for memory only once in `STEPS_AHEAD` of them."""
-    if step & (STEPS_AHEAD - 1) == 0:
-        for n in range(STEPS_AHEAD):
-            ahead[n] = inputs[clip, np.uint64(min(step + n, inputs.shape[1] - 1)), lane]
-    return ahead[step & (STEPS_AHEAD - 1)]
+def read_ahead(ahead: Array, inputs: Array, clip: int, first: int, lane: Lane) -> int:
+    """The next steps' inputs, so that a GPU waits for memory once for all. Gives their count."""
+    count = min(STEPS_AHEAD, inputs.shape[1] - first)
+    for n in range(STEPS_AHEAD):
+        ahead[n] = inputs[clip, np.uint64(first + min(n, count - 1)), lane]
+    return count
 
 
 def linear_scan(
