@@ -14,7 +14,12 @@ from torch.autograd.function import once_differentiable
 from cidet.transforms.ace.filterbank import PROCESSOR_RATE_HZ, analysis_filter
 from cidet.transforms.implant.followers import Follower, Shape, whole_segments
 from cidet.transforms.implant.maps import PatientMap
-from cidet.transforms.implant.processor import FULL_SCALE_DB_SPL, ForgetfulProcessor, magnitude
+from cidet.transforms.implant.processor import (
+    FULL_SCALE_DB_SPL,
+    ForgetfulProcessor,
+    amplified,
+    magnitude,
+)
 from cidet.transforms.implant.schedule import NERVE_RATE_HZ, Pulses, Schedule
 from cidet.transforms.kernels import (
     Array,
@@ -111,7 +116,7 @@ class ACEProcessor(ForgetfulProcessor):
         """Ends with (batch, frames in whole lanes, real or imaginary, band: a channel or a bin)."""
         signal, lengths = self._resampled(waveform, lengths)
         microphone = self._microphone(signal, lengths, whole_segments(signal.shape[1]))
-        controlled = microphone * _GAIN(_LIMITER(microphone))
+        controlled = amplified(microphone, _GAIN(_LIMITER(microphone), may_overwrite=True))
         frames, analysis = whole_lanes(self.cycles(waveform.shape[1])), self._analysis
         parts = analysis(controlled, lengths, frames * analysis.phases)
         return signal, microphone, controlled, parts.view(len(parts), frames, 2, -1)

@@ -11,7 +11,12 @@ from torch.autograd.function import once_differentiable
 
 from cidet.transforms.implant.followers import Follower, Shape, whole_segments
 from cidet.transforms.implant.maps import PatientMap, Values
-from cidet.transforms.implant.processor import FULL_SCALE_DB_SPL, ForgetfulProcessor, magnitude
+from cidet.transforms.implant.processor import (
+    FULL_SCALE_DB_SPL,
+    ForgetfulProcessor,
+    amplified,
+    magnitude,
+)
 from cidet.transforms.implant.schedule import NERVE_RATE_HZ, Pulses, Schedule
 from cidet.transforms.kernels import (
     LANES,
@@ -91,7 +96,8 @@ class CISProcessor(ForgetfulProcessor):
         ]
 
     def stages(self, waveform: Tensor, lengths: Tensor) -> CISStages:
-        signal, *signals, parts = self._analysed(waveform, lengths)
+        signal, _ = self._resampled(waveform, lengths)
+        *signals, parts = self._analysed(waveform, lengths)
         currents, rung = _Ring.apply(parts, self._tables[False].like(parts), self._run_in)
         samples, channels = self._own_samples(waveform.shape[1]), self.schedule.slots
         return CISStages(
@@ -104,15 +110,16 @@ class CISProcessor(ForgetfulProcessor):
         currents, _ = _Ring.apply(parts, self._tables[as_felt].like(parts), self._run_in)
         return Pulses(currents[:, :, None])
 
-    def _analysed(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _analysed(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Ends with what the filters' poles get, (batch, cycles, real or imaginary, column)."""
         cycles = self.cycles(waveform.shape[1])
         width = whole_segments(cycles * self._hop)
         signal, _ = self._resampled(waveform, lengths, width)
-        preemphasised = _PREEMPHASIS(signal)
-        controlled = preemphasised * _GAIN(_ATTACK(_LEVEL(preemphasised)))
+        preemphasised = _PREEMPHASIS(signal, may_overwrite=True)
+        level = _ATTACK(_LEVEL(preemphasised), may_overwrite=True)
+        controlled = amplified(preemphasised, _GAIN(level, may_overwrite=True))
         parts = self._numerators(controlled, None, cycles * 2 * LANES)
-        return signal, preemphasised, controlled, parts.view(len(parts), cycles, 2, LANES)
+        return preemphasised, controlled, parts.view(len(parts), cycles, 2, LANES)
 
 
 def _gammatones(centres_hz: Values, widths: Values, hop: int) -> tuple[PolyphaseFilter, np.ndarray]:

@@ -73,19 +73,22 @@ class Follower:
         intake = 0 if shape == Shape.LIMITER else 1 - decay
         self.constants = Table([decay, intake, scale, limit, decay**_SEGMENT_SAMPLES])
 
-    def __call__(self, signal: Tensor) -> Tensor:
+    def __call__(self, signal: Tensor, may_overwrite: bool = False) -> Tensor:
+        """Overwriting, where no gradient needs the signal, keeps the work in a CPU's cache."""
         segments = signal.contiguous().view(len(signal), -1, _SEGMENT_SAMPLES)
-        return _Follow.apply(segments, self).view(signal.shape)
+        return _Follow.apply(segments, self, may_overwrite and not signal.requires_grad).view(
+            signal.shape
+        )
 
 
 class _Follow(Operation):
     @staticmethod
-    def forward(ctx: Any, signal: Tensor, follower: Follower) -> Tensor:
+    def forward(ctx: Any, signal: Tensor, follower: Follower, overwrites: bool) -> Tensor:
         (clips, segments, _), memory = signal.shape, follower.memory
         summaries = signal.new_zeros(clips, 2, memory + segments)
         summaries[..., memory - 1] = follower.start
         ctx.grid, ctx.sizes = (clips, 1, segments), (follower.shape, memory)
-        output = signal.new_empty(signal.shape)
+        output = signal if overwrites else torch.empty_like(signal)
         tensors = signal, follower.constants.like(signal), summaries
         for is_summing in (1, 0):
             launch(_follow, ctx.grid, *tensors, *ctx.sizes, is_summing, output)
@@ -94,13 +97,13 @@ class _Follow(Operation):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         signal, _, summaries = ctx.saved_tensors
         tensors = gradient.contiguous(), torch.zeros_like(summaries), torch.empty_like(signal)
         for is_summing in (1, 0):
             inputs = *ctx.saved_tensors, *ctx.sizes, is_summing
             launch(_follow_back, ctx.grid, *inputs, *tensors, scratch=2 * _SEGMENT_SAMPLES)
-        return tensors[-1], None
+        return tensors[-1], None, None
 
 
 @compiled

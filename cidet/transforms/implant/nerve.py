@@ -33,8 +33,8 @@ from cidet.transforms.kernels import (
     launch,
     lowest_bit,
     where,
+    whole_lanes,
 )
-from cidet.transforms.polyphase import PolyphaseFilter
 from cidet.transforms.table import Table
 
 THRESHOLD_UA, COMFORT_UA = 50.0, 500.0  # of this one ear
@@ -94,8 +94,9 @@ class Nerve:
         self, schedule: Schedule, block_samples: int, lowest_tone: int, decay_ms: float
     ) -> None:
         self._schedule, self._block_samples = schedule, block_samples
-        weights = TONE_WEIGHTS[:, lowest_tone:] / expm1(5)
-        self._to_tones = PolyphaseFilter(weights, hop=len(weights))
+        weights = TONE_WEIGHTS[:, lowest_tone:].T / expm1(5)
+        self._to_tones, self._tone_places = Table(weights), _spans(weights != 0)
+        self._group_tones = _spans(weights.reshape(len(weights), -1, LANES).any(axis=2).T)
 
         self._block_pulses = ceil(block_samples / schedule.step)
         assert self._block_pulses <= _MOST_BLOCK_PULSES
@@ -140,21 +141,31 @@ class Nerve:
         blocks = _block_table(*timing).like(currents_ua)[:count]
         electrodes = _COLUMNS.like(blocks) if picked is None else picked.flatten(1).contiguous()
         partner = schedule.cycle_values // 2 if schedule.sides == 2 else 0
-        inputs = currents_ua.flatten(1).contiguous(), electrodes, blocks, self._pulses.like(blocks)
+        inputs = [
+            currents_ua.flatten(1).contiguous(),
+            electrodes,
+            blocks,
+            self._pulses.like(blocks),
+        ]
         layout = partner, LANES - 1 if picked is None else -1
         words = -(-self._block_pulses // _WORD_PULSES)
         masks = blocks.new_empty(len(currents_ua), count, words, LANES, dtype=torch.int32)
         launch(_mark, (len(masks), count, LANES), *inputs, fields, *layout, masks)
-        sizes = layout, self._segments(count, masks.is_cpu)
-        energy = _Follow.apply(*inputs, fields, masks, self._curves.like(currents_ua), *sizes)
-        tones = self._to_tones(energy.flatten(1), None, count * self._to_tones.phases)
-        return tones.view(len(tones), count, -1)
+        tables = self._curves, self._to_tones, self._tone_places, self._group_tones
+        inputs += fields, masks, *(table.like(currents_ua) for table in tables)
+        return _Follow.apply(*inputs, layout, self._segments(count, masks.is_cpu))[:, :count]
 
     def _segments(self, count: int, is_cpu: bool) -> _Segments:
         pulses = _CPU_SEGMENT_PULSES if is_cpu else _GPU_SEGMENT_PULSES
         blocks = min(pulses // self._block_pulses, count + 1)
         decays = blocks * self._block_samples / self._decay_samples
         return _Segments(blocks, ceil(_MEMORY_DECAYS / decays), exp(-decays))
+
+
+def _spans(is_used: np.ndarray) -> Table:
+    """Of each row: the first column in use, and the one after the last."""
+    ends = is_used.argmax(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
+    return Table(np.stack(ends, axis=1))
 
 
 @lru_cache(maxsize=128)
@@ -176,14 +187,18 @@ def _block_table(
 class _Follow(Operation):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        *tensors, ctx.layout, ctx.segments = inputs
-        currents, blocks = tensors[0], len(tensors[2])
-        energy = currents.new_empty(len(currents), blocks, _PLACES)
+        *tensors, to_tones, tone_places, group_tones, ctx.layout, ctx.segments = inputs
+        clips, blocks = len(tensors[0]), len(tensors[2])
+        # Each group's own blocks lie together, or a CPU would wait for its memory.
+        energy = to_tones.new_empty(clips, len(group_tones), whole_lanes(blocks), LANES)
+        energy[:, :, blocks:] = 0
         starts = torch.empty_like(energy) if ctx.needs_input_grad[0] else energy
-        ctx.grid = len(currents), -(-blocks // ctx.segments.blocks), _PLACES
+        ctx.grid = clips, -(-blocks // ctx.segments.blocks), _PLACES
         _in_segments(_follow, ctx, *tensors, starts, energy, scratch=_WORD_PULSES)
-        ctx.save_for_backward(*tensors, starts)
-        return energy
+        tones = energy.new_empty(clips, energy.shape[2], len(to_tones))
+        launch(_sum_places, (clips, 1, tones.shape[1]), energy, to_tones, tone_places, tones)
+        ctx.save_for_backward(*tensors, starts, to_tones, group_tones)
+        return tones
 
     @staticmethod
     @once_differentiable
@@ -191,7 +206,7 @@ class _Follow(Operation):
         result = torch.zeros_like(ctx.saved_tensors[0])
         tensors = *ctx.saved_tensors, gradient.contiguous(), result
         _in_segments(_follow_back, ctx, *tensors, scratch=2 * _MOST_BLOCK_PULSES)
-        return result, *[None] * 8
+        return result, *[None] * 11
 
 
 def _in_segments(kernel: Any, ctx: Any, *tensors: Tensor, scratch: int) -> None:
@@ -292,7 +307,8 @@ def _follow(
 ) -> None:
     """A summary is what was added, and the end. `starts` may be `energy` itself."""
     fitting, train = clip % len(fields), _own(clip, currents, electrodes, partner, wrap)
-    decay, intake = curves[-2], curves[-1]
+    decay, intake, group = curves[-2], curves[-1], place // LANES
+    lane = place + -LANES * group
     state = total = full_like(fields[0, place], 0)
     for earlier in range(max(segment - memory, 0), segment):
         state = state * np.float32(segment_decay) + summaries[clip, earlier, 0, place]
@@ -300,10 +316,10 @@ def _follow(
     for block in range(segment * segment_blocks, min((segment + 1) * segment_blocks, len(blocks))):
         time, position, worth_left = blocks[block, 0], blocks[block, 1], curves[1]
         if memory:
-            starts[clip, block, place] = state
+            starts[clip, group, block, lane] = state
         for word in range(masks.shape[2]):
             first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
-            bits = again = np.uint64(np.uint32(masks[clip, block, word, place // LANES]))
+            bits = again = np.uint64(np.uint32(masks[clip, block, word, group]))
             visit = 0
             while bits:  # two loops, since in one a CPU would wait on too long a chain of steps
                 at = _pulse(pulses, first + lowest_bit(bits), time, position)[1]
@@ -320,12 +336,25 @@ def _follow(
                 state, worth_left = max(state + activity * intake, activity), worth
                 again, visit = again & again - np.uint64(1), visit + 1
         if memory:
-            energy[clip, block, place] = total + state * worth_left
+            energy[clip, group, block, lane] = total + state * worth_left
         total *= _ZERO if memory else decay
         state = where(state > _NEGLIGIBLE, state * decay, _ZERO)
     if not memory:
         summaries[clip, segment, 0, place] = total * intake
         summaries[clip, segment, 1, place] = state
+
+
+@compiled
+def _sum_places(
+    clip: int, _: int, block: Lane, energy: Array, to_tones: Array, tone_places: Array, tones: Array
+) -> None:
+    assert energy.shape[3] == LANES  # tells the compiler the stride
+    for tone in range(len(to_tones)):
+        total = full_like(energy[clip, 0, block, 0], 0)
+        for place in range(tone_places[tone, 0], tone_places[tone, 1]):
+            group, lane = np.uint64(place) // np.uint64(LANES), np.uint64(place) % np.uint64(LANES)
+            total += energy[clip, group, block, lane] * to_tones[tone, np.uint64(place)]
+        tones[clip, block, tone] = total
 
 
 @compiled
@@ -342,6 +371,8 @@ def _follow_back(
     masks: Array,
     curves: Array,
     starts: Array,
+    to_tones: Array,
+    group_tones: Array,
     gradient: Array,
     result: Array,
     summaries: Array,
@@ -357,12 +388,13 @@ def _follow_back(
     """
     fitting, train = clip % len(fields), _own(clip, currents, electrodes, partner, wrap)
     decay, intake, group = curves[-2], curves[-1], place // LANES
+    lane = place + -LANES * group
     by_state = zero = full_like(fields[0, place], 0)
     passed, first_block = zero + _ONE, segment * segment_blocks
     for later in range(min(segment + memory, summaries.shape[1] - 1), segment, -1):
         by_state = by_state * summaries[clip, later, 1, place] + summaries[clip, later, 0, place]
     for block in range(min(first_block + segment_blocks, len(blocks)) - 1, first_block - 1, -1):
-        time, position, state = blocks[block, 0], blocks[block, 1], starts[clip, block, place]
+        time, position, state = blocks[block, 0], blocks[block, 1], starts[clip, group, block, lane]
         visit = 0
         for word in range(masks.shape[2]):
             first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
@@ -380,7 +412,9 @@ def _follow_back(
                 slopes[visit + 1] = where(activity > integrated, zero, _ONE)
                 bits, visit = bits & bits - np.uint64(1), visit + 2
 
-        by_energy, counted = gradient[clip, block, place], decay * _ZERO
+        by_energy, counted = zero, decay * _ZERO
+        for tone in range(group_tones[group, 0], group_tones[group, 1]):
+            by_energy += to_tones[tone, place] * gradient[clip, block, tone]
         by_state = where(abs(by_state) > _NEGLIGIBLE, by_state * decay, zero)
         for word in range(masks.shape[2] - 1, -1, -1):
             first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)

@@ -93,6 +93,11 @@ class ForgetfulProcessor(Processor):
             yield self._fired(*piece, as_felt)
 
 
+def amplified(signal: Tensor, gain: Tensor) -> Tensor:
+    """In the gain's place, unless a gradient needs that."""
+    return signal * gain if gain.requires_grad else gain.mul_(signal)
+
+
 def magnitude(power: Tensor) -> Tensor:
     """The square root, which passes no gradient at 0."""
     return power.clamp(min=1e-30).sqrt()

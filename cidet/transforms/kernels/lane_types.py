@@ -1,5 +1,6 @@
 """Numba types for 16 neighbouring positions and their values, and the LLVM code behind them."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -103,10 +104,10 @@ class Emitter:
         index, axis = self.index(1), list(self.kinds[1]).index(LaneIndex())
         pointers = [self.pointer(index)]
         if axis < len(index) - 1:
-            stride = self.builder.extract_value(self._field("strides"), axis)
-            step = self.builder.sdiv(
-                stride, stride.type(self.kinds[0].dtype.bitwidth // 8), flags=["exact"]
-            )
+            # From the shape, which a kernel can make a constant by asserting it.
+            assert self.kinds[0].layout == "C"
+            sizes = cgutils.unpack_tuple(self.builder, self._field("shape"))[axis + 1 :]
+            step = reduce(self.builder.mul, sizes)
             while len(pointers) < LANES:
                 pointers.append(self.builder.gep(pointers[-1], [step]))
         return pointers
