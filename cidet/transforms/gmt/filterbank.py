@@ -50,8 +50,8 @@ _PAIRS = FRAME_SAMPLES // 2
 _ANGLES = 2 * np.pi * np.arange(FRAME_SAMPLES) / FRAME_SAMPLES
 _COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
 _BIT_REVERSED = np.array([int(f"{n:07b}"[::-1], 2) for n in range(_PAIRS // 2)])
-_ZERO, _HALF, _ONE, _TWO, _LN_2 = np.float32([0, 0.5, 1, 2, log(2)])
-_FORWARD, _BACK = np.float32([-1, 1])
+_ZERO, _HALF, _ONE, _TWO, _LN_2 = np.array([0, 0.5, 1, 2, log(2)], np.float32)
+_FORWARD, _BACK = np.array([-1, 1], np.float32)
 
 
 class Analysis(NamedTuple):

@@ -28,8 +28,8 @@ _SPEECH_STEP = np.float32(1 - exp(-_FRAME_S / 0.0258))
 _NOISE_STEP = np.float32(1 - exp(-_FRAME_S / 0.219))
 _ONSET_DB = np.float32(3)
 _MAX_HOLD_FRAMES = np.float32(1393)
-_ZERO, _ONE, _TWO = np.float32([0, 1, 2])
-_LEAST_POWER, _DB_PER_LOG2 = np.float32([1e-10, 10 * log10(2)])
+_ZERO, _ONE, _TWO = np.array([0, 1, 2], np.float32)
+_LEAST_POWER, _DB_PER_LOG2 = np.array([1e-10, 10 * log10(2)], np.float32)
 
 _LEAST_SNR_DB, _MOST_SNR_DB, _MIDPOINT_DB = -2, 45, 6.5
 _SLOPE_PER_DB = 0.2

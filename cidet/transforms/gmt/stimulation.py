@@ -35,9 +35,9 @@ from cidet.transforms.table import Table
 
 MAX_CURRENT_UA = 2048
 
-_ZERO, _HALF, _ONE, _MAX_UA = np.float32([0, 0.5, 1, MAX_CURRENT_UA])
-_BIN_HZ, _STEERING_STEPS = np.float32([PROCESSOR_RATE_HZ / FRAME_SAMPLES, 8])
-_LEAST_POWER, _TINY, _LN_2 = np.float32([PEAK_POWER_FLOOR, 1e-30, log(2)])
+_ZERO, _HALF, _ONE, _MAX_UA = np.array([0, 0.5, 1, MAX_CURRENT_UA], np.float32)
+_BIN_HZ, _STEERING_STEPS = np.array([PROCESSOR_RATE_HZ / FRAME_SAMPLES, 8], np.float32)
+_LEAST_POWER, _TINY, _LN_2 = np.array([PEAK_POWER_FLOOR, 1e-30, log(2)], np.float32)
 # fmt: off
 PLACE_OF_BIN = np.array([0] * 6 + [
     256, 640, 896, 1280, 1664, 1920, 2176, 2432, 2688, 2944, 3157, 3328, 3499, 3648, 3776, 3904,
