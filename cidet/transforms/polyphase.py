@@ -5,12 +5,11 @@ and the processor's peak picking turns one flipped bit into an audible differenc
 """
 
 from functools import cached_property
-from math import gcd
+from math import ceil, gcd
 from typing import Any
 
 import numpy as np
 import torch
-import torchaudio
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -36,6 +35,7 @@ _NEGLIGIBLE_WEIGHT = 1e-15  # of the largest
 _ENDLESS = Table([2**62])
 _ZERO = np.float32(0)
 _MAX_RESAMPLER_PHASES = 2000
+_ZERO_CROSSINGS, _ROLL_OFF, _KAISER_BETA = 64, 0.99, 9.0
 
 
 class PolyphaseFilter:
@@ -77,11 +77,15 @@ def resampler(from_hz: int, to_hz: int) -> PolyphaseFilter:
     common_hz = gcd(from_hz, to_hz)
     if max(from_hz, to_hz) // common_hz > _MAX_RESAMPLER_PHASES:
         raise InputError(f"Cannot resample {from_hz} Hz to {to_hz} Hz; use a common sample rate.")
-    design = torchaudio.transforms.Resample(
-        from_hz, to_hz, "sinc_interp_kaiser", 64, rolloff=0.99, beta=9.0, dtype=torch.float64
-    )
-    weights = design.kernel[:, 0].T.numpy()
-    return PolyphaseFilter(weights, from_hz // common_hz, design.width).widened()
+    # As torchaudio designs it, whose import would delay every command that simulates.
+    hop, phases = from_hz // common_hz, to_hz // common_hz
+    cutoff = min(hop, phases) * _ROLL_OFF / hop  # of the input's Nyquist frequency
+    lead = ceil(_ZERO_CROSSINGS / cutoff)
+    lags = np.arange(-lead, lead + hop)[:, None] - np.arange(phases) * hop / phases
+    crossings = (cutoff * lags).clip(-_ZERO_CROSSINGS, _ZERO_CROSSINGS)
+    shape = torch.from_numpy(_KAISER_BETA * np.sqrt(1 - (crossings / _ZERO_CROSSINGS) ** 2))
+    weights = cutoff * np.sinc(crossings) * shape.i0().numpy() / np.i0(_KAISER_BETA)
+    return PolyphaseFilter(weights, hop, lead).widened()
 
 
 class _Filter(Operation):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 import torch
+import torchaudio
 
 from cidet.errors import InputError
 from cidet.transforms import GMT
@@ -72,6 +73,13 @@ def test_the_resampler_is_exact_within_its_pass_band(rate):
     )
     expected = tone(frequency_hz, 17400, rate=17400)
     assert snr_db(resampled[0, 500:-500], expected[500:-500]) > 70
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_the_resampler_equals_torchaudios(rate):
+    clip = babble(3000, dtype=torch.float64)[None]
+    expected = torchaudio.functional.resample(clip, rate, 17400, 64, 0.99, "sinc_interp_kaiser", 9)
+    assert snr_db(resampler(rate, 17400)(clip, None, expected.shape[1]), expected) > 130
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 48000])

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from importlib.metadata import version
 from itertools import pairwise
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import scipy
 import torch
@@ -86,7 +86,7 @@ def _fit_together(clips_windows: list[np.ndarray], device: torch.device) -> list
 
 @cache
 def _recipe(device_type: str) -> str:
-    versions = numba.__version__, np.__version__, scipy.__version__
+    versions = version("numba"), np.__version__, scipy.__version__
     return repr(("areas", source_digest(tube.fit_reflections), versions, device_type))
 
 

@@ -56,7 +56,8 @@ class _InputLevels(Operation):
     def forward(ctx: Any, power: Tensor, gain: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         input_power, level_db = torch.empty_like(power), torch.empty_like(power)
         samples = lengths.new_empty(power.shape[:2])
-        launch(_undo_gain, power.shape, power, gain, lengths, input_power, level_db, samples)
+        grid = len(power), power.shape[1], LANES
+        launch(_undo_gain, grid, power, gain, lengths, input_power, level_db, samples)
         ctx.save_for_backward(input_power, gain, samples)
         return input_power, level_db
 
@@ -77,9 +78,11 @@ class _Reduce(Operation):
     def forward(ctx: Any, level_db: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         values, left = torch.empty_like(level_db), torch.empty_like(given)
         slopes = level_db.new_empty(2 * any(ctx.needs_input_grad), *level_db.shape)
-        grid = len(level_db), 1, LANES
-        launch(_track, grid, level_db, given, values, slopes, left, scratch=STEPS_AHEAD)
-        launch(_attenuate, values.shape, values, slopes)
+        batch, frames, _ = level_db.shape
+        launch(
+            _track, (batch, 1, LANES), level_db, given, values, slopes, left, scratch=STEPS_AHEAD
+        )
+        launch(_attenuate, (batch, frames, LANES), values, slopes)
         ctx.save_for_backward(slopes)
         return values, left
 
