@@ -67,6 +67,16 @@ def test_aces_electrodogram_and_nerve_hold_each_pulse_at_its_electrode_and_time(
     assert snr_db(ace.tone_amplitudes(CLIP)[0, 2:], dense_nerve(felt, places_hz, 80)) > 80
 
 
+@settings(max_examples=10)
+@given(st.integers(1, 22), st.integers(1, 12), st.integers(0, 99))
+def test_ace_fires_the_strongest_channels_and_the_higher_wins_a_tie(channels, maxima, seed):
+    maxima = min(maxima, channels)
+    parts = torch.randint(3, (1, 32, 2, channels), generator=torch.Generator().manual_seed(seed))
+    _, fired = ACE(maxima=maxima, channels=channels)._processor._selected(parts.float(), 0)
+    strongest = parts.square().sum(dim=2).argsort(stable=True)[..., -maxima:]
+    assert torch.equal(fired, strongest.sort(descending=True).values)
+
+
 def test_hires120_at_another_rate_drives_the_nerve_as_the_dense_model_does():
     hires = HiRes120(926)
     assert hires.cycle_rate_hz == pytest.approx(926, abs=0.1)

@@ -100,6 +100,7 @@ class Nerve:
 
         self._block_pulses = ceil(block_samples / schedule.step)
         assert self._block_pulses <= _MOST_BLOCK_PULSES
+        assert schedule.picks_electrodes or schedule.cycle_values == schedule.sides * LANES
         cycle, slot = np.divmod(np.arange(self._block_pulses + schedule.slots), schedule.slots)
         positions = cycle * schedule.cycle_values + np.array(schedule.columns)[slot]
         times = [ceil(pulse * schedule.step * 2**_TIME_BITS) for pulse in range(len(slot))]
