@@ -23,7 +23,7 @@ class Subject(NamedTuple):
 
 SUBJECTS = {
     "aasist": Subject("AASIST", "aasist", Work("aasist", True, 8, 4.0375), (3, 6, 4)),
-    "air": Subject("AIR", "air", Work("air", True, 16, 7.5), (1, 2, 1)),
+    "air": Subject("AIR", "air", Work("air", True, 16, 7.5), (2, 2, 1)),
     "rawnet2": Subject("RawNet2", "asvspoof2021", Work("rawnet2", True, 32, 4.0375), (2, 2, 2)),
     "btse": Subject("BTS-E", "btse", Work("btse", True, 32, 4.0375), (2, 2, 2)),
     "fastaudio": Subject(

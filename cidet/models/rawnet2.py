@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cidet.models.parts.cpu.batch_norm import BatchNorm, can_fold, fold
+from cidet.models.parts.cpu.convolution import Convolution
 from cidet.models.parts.cpu.fast_ops import max_of_triples, selu_
 from cidet.models.parts.cpu.gru import LastStateGRU
 from cidet.models.parts.crops import LONGEST_CROP_S, StageChannels
@@ -42,13 +43,13 @@ class GatedBlock(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(in_channels, out_channels, (1, 3), padding=(0, 1))
+        self.conv1 = Convolution(in_channels, out_channels, (1, 3), padding=(0, 1))
         self.norm = BatchNorm(out_channels)
-        self.conv2 = nn.Conv2d(out_channels, out_channels, (1, 3), padding=(0, 1))
+        self.conv2 = Convolution(out_channels, out_channels, (1, 3), padding=(0, 1))
         self.skip = (
             nn.Identity()
             if in_channels == out_channels
-            else nn.Conv2d(in_channels, out_channels, 1)
+            else Convolution(in_channels, out_channels, 1)
         )
         self.gate = nn.Linear(out_channels, out_channels)
         self.to(memory_format=torch.channels_last)
@@ -56,7 +57,7 @@ class GatedBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         if can_fold(self.conv1, self.norm):
             weight, bias = fold(self.conv1, self.norm, features)
-            normalised = F.conv2d(features, weight, bias, padding=self.conv1.padding)
+            normalised = self.conv1.with_weights(features, weight, bias)
         else:
             normalised = self.norm(self.conv1(features))
         residual = self.conv2(F.leaky_relu_(normalised, LEAK))

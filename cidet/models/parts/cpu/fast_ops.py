@@ -44,7 +44,9 @@ def _triples(features: Tensor) -> list[Tensor]:
 
 
 def _exceeds(left: Tensor, right: Tensor) -> Tensor:
-    """`left > right` as int8. CPU kernels that write or read booleans are several times slower."""
+    """`left > right`. On a CPU it is int8, as kernels for booleans are several times slower."""
+    if left.device.type != "cpu":
+        return left > right
     return torch.gt(left, right, out=torch.empty_like(left)).to(torch.int8)
 
 
