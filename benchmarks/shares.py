@@ -1,6 +1,5 @@
 """Check the intervals of shares against a known truth: python -m benchmarks.shares"""
 
-import argparse
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ from scipy.special import ndtri
 
 from cidet.scoring.shares import ErrorShare, SpeakerErrors, stands_out
 
-N_ATTACKS = 13
+N_ATTACKS, N_EXPERIMENTS = 13, 500
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,7 @@ def simulate(case: Fakes, n_experiments: int) -> dict[str, float]:
     return {"coverage": float(np.mean(covered)), "an attack is named": float(np.mean(named))}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiments", type=int, default=500, help="for each row")
-    args = parser.parse_args()
-    for name, case in CASES.items():
-        shares = simulate(case, args.experiments)
-        figures = "; ".join(f"{key} {share:.1%}" for key, share in shares.items())
-        print(f"{name} (true share {case.true_share:.1%}): {figures}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    for name, case in CASES.items():
+        found = (f"{key} {share:.1%}" for key, share in simulate(case, N_EXPERIMENTS).items())
+        print(f"{name} (true share {case.true_share:.1%}):", "; ".join(found), flush=True)

@@ -18,7 +18,14 @@ from cidet.report import (
     got_past,
     job_tables,
 )
-from cidet.report.chains import DetectorInChain, Surroundings, in_chains, leading, telling
+from cidet.report.chains import (
+    DetectorInChain,
+    Surroundings,
+    abridgements,
+    in_chains,
+    leading,
+    telling,
+)
 from cidet.report.findings import Opening, opening
 from cidet.report.grid import Row, lay_out
 from cidet.report.listening import listening, without_audio
@@ -106,7 +113,7 @@ def build_report(runs: Path, output_dir: Path, listen: bool = True) -> Report:
         output_dir / PAGE,
         "report/report.html",
         sections,
-        lambda table: notices + remarks * (table.name == "table_i"),
+        lambda table: notices + abridgements(tested) + remarks * (table.name == "table_i"),
         title=runs.resolve().name,
         summary=summary,
         has_problems=any(map(job_tables.has_problem, found)),

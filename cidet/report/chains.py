@@ -14,6 +14,7 @@ from cidet.report.grid import Cell, Row, TrialSet
 from cidet.report.names import CLEAN, NOT_STATED, SimulatorLabel, detector_title, with_details
 from cidet.report.results import (
     PREPROCESSOR,
+    SCORE_FILE,
     TEST_PREPROCESSOR,
     TRAINED,
     ScoredRun,
@@ -100,6 +101,10 @@ class DetectorInChain:
         return detector_title(self.cell.row.recipe.detector)
 
     @property
+    def is_score_file(self) -> bool:
+        return self.cell.row.recipe.origin == SCORE_FILE
+
+    @property
     def is_control(self) -> bool:
         return self.cell.row.recipe.detector == CONTROL
 
@@ -141,8 +146,7 @@ class DetectorInChain:
     @property
     def identity(self) -> dict[str, Any]:
         """The leading columns of its records."""
-        is_known = self.cell.training == self.cell.trained
-        chains = {"train_chain": self.trained.title if is_known else NOT_STATED}
+        chains = {"train_chain": NOT_STATED if self.is_score_file else self.trained.title}
         return self.cell.identity | {"detector": self.detector, "chain": self.chain.title} | chains
 
     @property
@@ -204,6 +208,16 @@ def in_chains(rows: Sequence[Row]) -> list[DetectorInChain]:
     return [each for own in groups for each in sorted(own, key=lambda each: each.chain.order)]
 
 
+def abridgements(tested: Sequence[DetectorInChain]) -> list[str]:
+    """A sentence on each simulator whose settings their titles leave out."""
+    simulators = (chain.simulator for each in tested for chain in (each.chain, each.trained))
+    return [
+        f"“{each.title}” stands for {replace(each, is_abridged=False).title}."
+        for each in dict.fromkeys(simulators)
+        if each.is_abridged
+    ]
+
+
 def by_detector(tested: Sequence[DetectorInChain]) -> list[list[DetectorInChain]]:
     groups = defaultdict(list)
     for each in tested:
@@ -244,7 +258,7 @@ def leading(tested: Sequence[DetectorInChain], all_rows: Sequence[Row]) -> Detec
     commonest = max(trials, key=trials.count)
     done = [each for each in done if each.trials == commonest]
     # A detector that never met a chain in training overstates what gets past it.
-    chain = min(done, key=lambda each: (bool(each.training), each.chain.order)).chain
+    chain = min(done, key=lambda e: (bool(e.training), e.is_score_file, e.chain.order)).chain
     on_dev = [result for row in all_rows if row.trials.split == "dev" for result in row.results]
     return min((e for e in done if e.chain == chain), key=lambda e: _dev_standing(e, on_dev))
 

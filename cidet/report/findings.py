@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cidet.errors import first_few
-from cidet.report.chains import MAX_NAME_LENGTH, DetectorInChain, Surroundings
-from cidet.report.results import SCORE_FILE
+from cidet.report.chains import MAX_NAME_LENGTH, DetectorInChain, Surroundings, abridgements
 from cidet.scoring.intervals import MIN_SEEDS
 from cidet.scoring.shares import Bounds, ErrorShare, stands_out
 
@@ -28,7 +27,7 @@ def opening(around: Surroundings) -> Opening:
     remarks = {
         f"These are results of a detector, not of people, on {lead.trials.title}.": True,
         f"The detector is {lead.detector}.": len(lead.detector) > MAX_NAME_LENGTH,
-        f"The simulator is {lead.cell.tested.title}.": lead.chain.simulator.is_abridged,
+        **dict.fromkeys(abridgements(around.tested), True),
         "What was chosen on dev flatters these figures.": lead.trials.split == "dev",
         f"Some runs are lacking: {lead.cell.status}.": lead.cell.status,
     }
@@ -127,7 +126,7 @@ def _against_clean(around: Surroundings) -> str:
     lead, clean = around.own, around.clean
     if clean is None:
         if lead.chain.has_implant:
-            return "With no clean result for it on these trials, the implant's part is unknown."
+            return "It has no shares on clean audio to compare, so the implant's part is unknown."
         is_alone = not any(each.chain.has_implant and each.cell.results for each in around.tested)
         return "Nothing was tested behind an implant." * (is_alone and lead.chain.is_stated)
     text = f"{_where(clean, lead)}, {_model(clean, lead)} {_errors(clean)}."
@@ -178,9 +177,9 @@ def _against_control(around: Surroundings) -> str:
 def _beyond_its_chain(around: Surroundings) -> str:
     lead, parts = around.own, []
     if others := around.other_chains:
-        where = (
-            _where(others[0], lead) if len(others) == 1 else f"Behind {len(others)} other chains"
-        )
+        are_distinct = len({each.chain for each in (lead, *others)}) > len(others)
+        where = f"Behind {len(others)} other chains" if are_distinct else "In its other tests"
+        where = _where(others[0], lead) if len(others) == 1 else where
         apart = _apart(
             lead, others, lambda each: each.title, "did clearly {verdict} behind {names}"
         )
@@ -227,9 +226,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _without_threshold(lead: DetectorInChain) -> list[str]:
-    cure = " Add dev_scores=FILE when you evaluate it." * (
-        lead.cell.row.recipe.origin == SCORE_FILE
-    )
+    cure = " Add dev_scores=FILE when you evaluate it." * lead.is_score_file
     return [
         f"{_subject(lead)} has an equal error rate of {_eer(lead)}. Guessing gives 50%.",
         f"It has no threshold from dev, so this report cannot say which fakes get past.{cure}",

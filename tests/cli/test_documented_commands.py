@@ -138,7 +138,8 @@ def validate(command, arguments, user_folder):
         if command == "train":
             Recipe.from_settings(settings["trainer"])
         simulators = [settings.get("simulator"), *settings.get("test_simulators", [])]
-        used = [(build_detector, settings.get("detector"))]
+        # A score file's detector is only a name.
+        used = [] if settings.get("scores") else [(build_detector, settings.get("detector"))]
         used += [
             (build_simulator, config_option("simulator", each) if isinstance(each, str) else each)
             for each in simulators

@@ -116,6 +116,14 @@ def test_every_stage_of_a_chain_shows(tmp_path, report_of):
     assert "simulator ACE with silence trimmed" in report.findings[0]
 
 
+def test_a_long_simulator_is_abridged_only_where_its_name_tells_it_apart(tmp_path, opening):
+    vocoder = {"name": "vocoder", "channels": 4, "low_hz": 300, "high_hz": 4000}
+    train_job(tmp_path / "a", "air", vocoder, 0, judged(TRIALS, 3))
+    assert "“vocoder (…)” stands for vocoder (4 channels, to 4000 Hz, from 300 Hz)." in opening()
+    train_job(tmp_path / "b", "air", vocoder | {"channels": 6}, 0, judged(TRIALS, 3))
+    assert "…" not in opening()
+
+
 def test_no_share_is_given_unless_every_seed_has_a_dev_threshold(tmp_path, report_of):
     train_job(tmp_path / "a", "air", "gmt", 0, judged(TRIALS, 3))
     train_job(tmp_path / "b", "air", "gmt", 1, scored(TRIALS, 3, 1))
