@@ -71,9 +71,9 @@ def test_aces_electrodogram_and_nerve_hold_each_pulse_at_its_electrode_and_time(
 @given(st.integers(1, 22), st.integers(1, 12), st.integers(0, 99))
 def test_ace_fires_the_strongest_channels_and_the_higher_wins_a_tie(channels, maxima, seed):
     maxima = min(maxima, channels)
-    parts = torch.randint(3, (1, 32, 2, channels), generator=torch.Generator().manual_seed(seed))
-    _, fired = ACE(maxima=maxima, channels=channels)._processor._selected(parts.float(), 0)
-    strongest = parts.square().sum(dim=2).argsort(stable=True)[..., -maxima:]
+    power = torch.randint(5, (1, channels, 32), generator=torch.Generator().manual_seed(seed))
+    _, fired = ACE(maxima=maxima, channels=channels)._processor._selected(power.float(), 0)
+    strongest = power.mT.argsort(stable=True)[..., -maxima:]
     assert torch.equal(fired, strongest.sort(descending=True).values)
 
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
 from math import exp, log, log1p
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cidet.transforms.ace.filterbank import PROCESSOR_RATE_HZ, analysis_filter
+from cidet.transforms.ace.filterbank import PROCESSOR_RATE_HZ, Analysis
 from cidet.transforms.implant.followers import Follower, Shape, whole_segments
 from cidet.transforms.implant.maps import PatientMap
 from cidet.transforms.implant.processor import (
@@ -85,46 +87,50 @@ class ACEProcessor(ForgetfulProcessor):
         self.schedule = Schedule(tuple(range(maxima)), step, picks_electrodes=True)
         taps = _INPUT_GAIN * np.array(microphone_taps, dtype=float)[::-1, None]
         self._microphone = PolyphaseFilter(taps, hop=1, lead=len(taps) - 1).widened()
-        self._analysis = analysis_filter(first_bins, hop, power_sum)
-        channels, steepness = np.arange(patient.channels), _steepness(q)
-        self._channel_of_band = Table(channels.repeat(np.diff(first_bins) if power_sum else 1))
+        self._analysis = Analysis(first_bins, hop, power_sum)
+        self._bin_counts = np.diff(first_bins).tolist() if power_sum else []
+        steepness = _steepness(q)
         at_zero, at_one = (patient.felt_ua(level, _LOUDNESS) for level in (0, 1))
         levels = patient.threshold, patient.comfort - patient.threshold
         self._lines = Table(np.stack([*levels, at_zero, at_one - at_zero], axis=1))
         self._growth = Table([steepness, log(2) / log1p(steepness), rounds_levels])
 
     def stages(self, waveform: Tensor, lengths: Tensor) -> ACEStages:
-        signal, *signals, parts = self._analysed(waveform, lengths)
+        *signals, power = self._analysed(waveform, lengths)
         samples, frames = self._own_samples(waveform.shape[1]), self.cycles(waveform.shape[1])
-        power = parts.new_zeros(*parts.shape[:2], len(self._lines.values)).index_add(
-            2, self._channel_of_band.like(parts), parts.square().sum(dim=2)
-        )
-        fired = [self._selected(parts, unit) for unit in (_MAGNITUDES, _LEVELS, _DEVICE_UA)]
+        fired = [self._selected(power, unit) for unit in (_MAGNITUDES, _LEVELS, _DEVICE_UA)]
         return ACEStages(
-            *(each[:, :samples] for each in (_INPUT_GAIN * signal, *signals)),
-            (magnitude(power) * (power > 0))[:, :frames].mT,
+            _INPUT_GAIN * self._resampled(waveform, lengths)[0],
+            *(each[:, :samples] for each in signals),
+            (magnitude(power) * (power > 0))[..., :frames],
             fired[0][1][:, :frames],
             *(values[:, :frames] for values, _ in fired),
         )
 
     def _fired(self, waveform: Tensor, lengths: Tensor, as_felt: bool) -> Pulses:
-        parts, frames = self._analysed(waveform, lengths)[-1], self.cycles(waveform.shape[1])
-        currents_ua, channels = self._selected(parts, _FELT_UA if as_felt else _DEVICE_UA)
+        power, frames = self._analysed(waveform, lengths)[-1], self.cycles(waveform.shape[1])
+        currents_ua, channels = self._selected(power, _FELT_UA if as_felt else _DEVICE_UA)
         return Pulses(currents_ua[:, :frames, None], channels[:, :frames])
 
-    def _analysed(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Ends with (batch, frames in whole lanes, real or imaginary, band: a channel or a bin)."""
-        signal, lengths = self._resampled(waveform, lengths)
-        microphone = self._microphone(signal, lengths, whole_segments(signal.shape[1]))
+    def _analysed(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Ends with the squared envelopes, (batch, channel, frames in whole lanes)."""
+        samples, frames = self._own_samples(waveform.shape[1]), self.cycles(waveform.shape[1])
+        own_lengths = self._own_samples(lengths)
+        if self._resampler is not None:
+            waveform, lengths = self._resampled(waveform, lengths)
+        microphone = self._microphone(waveform, lengths, whole_segments(samples))
         controlled = amplified(microphone, _GAIN(_LIMITER(microphone), may_overwrite=True))
-        frames, analysis = whole_lanes(self.cycles(waveform.shape[1])), self._analysis
-        parts = analysis(controlled, lengths, frames * analysis.phases)
-        return signal, microphone, controlled, parts.view(len(parts), frames, 2, -1)
+        power = self._analysis(controlled, own_lengths, whole_lanes(frames))
+        if self._bin_counts:
+            power = torch.stack(
+                [reduce(torch.add, bins.unbind(1)) for bins in power.split(self._bin_counts, 1)], 1
+            )
+        return microphone, controlled, power
 
-    def _selected(self, parts: Tensor, unit: int) -> tuple[Tensor, Tensor]:
+    def _selected(self, power: Tensor, unit: int) -> tuple[Tensor, Tensor]:
         """Each slot's pulse and channel."""
-        tables = (each.like(parts) for each in (self._channel_of_band, self._lines, self._growth))
-        return _Select.apply(parts, *tables, unit, self.schedule.slots)
+        tables = self._lines.like(power), self._growth.like(power)
+        return _Select.apply(power, *tables, unit, self.schedule.slots)
 
 
 def _steepness(q: float) -> float:
@@ -139,35 +145,32 @@ def _steepness(q: float) -> float:
 
 class _Select(Operation):
     @staticmethod
-    def forward(ctx: Any, parts: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
-        channel_of_band, lines, growth, unit, slots = inputs
-        clips, frames = parts.shape[:2]
-        values, picked = (parts.new_empty(clips, frames, slots) for _ in range(2))
-        slopes = parts.new_empty(clips, len(lines) if ctx.needs_input_grad[0] else 0, frames)
-        inputs = parts, channel_of_band, lines, growth, unit
+    def forward(
+        ctx: Any, power: Tensor, lines: Tensor, growth: Tensor, unit: int, slots: int
+    ) -> tuple[Tensor, Tensor]:
+        clips, _, frames = power.shape
+        values, picked = (power.new_empty(clips, frames, slots) for _ in range(2))
+        slopes = torch.empty_like(power if ctx.needs_input_grad[0] else power[:0])
+        inputs = power, lines, growth, unit
         launch(_select, (clips, 1, frames), *inputs, values, picked, slopes, scratch=2 * ELECTRODES)
         channels = picked.long()
-        ctx.save_for_backward(parts, channel_of_band, channels, slopes)
+        ctx.save_for_backward(channels, slopes)
         return values, channels
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        parts, channel_of_band, channels, slopes = ctx.saved_tensors
-        by_power = gradient.new_zeros(slopes.mT.shape).scatter_(2, channels, gradient)
-        by_power *= slopes.mT
-        if len(channel_of_band) > slopes.shape[1]:
-            by_power = by_power[..., channel_of_band]
-        return parts * by_power[:, :, None], *[None] * 5
+        channels, slopes = ctx.saved_tensors
+        return torch.zeros_like(slopes).scatter_(1, channels.mT, gradient.mT) * slopes, *[None] * 4
 
 
 @compiled
-def _pulse(power: Real, line: Array, growth: Array, unit: int) -> tuple[Real, Real]:
-    """And its slope in a part of the power, divided by that part. Rounding passes a gradient."""
-    steepness, per_octave, rounds, envelope = growth[0], growth[1], growth[2], sqrt(power)
+def _pulse(envelope: Real, line: Array, growth: Array, unit: int) -> tuple[Real, Real]:
+    """And its slope in the power. Rounding passes a gradient."""
+    steepness, per_octave, rounds = growth[0], growth[1], growth[2]
     share = (envelope - _BASE) * _PER_ENVELOPE
     grown = min(max(share, _ZERO), _ONE) * steepness + _ONE
-    value, slope = log2(grown) * per_octave, full_like(power, 1)
+    value, slope = log2(grown) * per_octave, full_like(envelope, 1)
     if unit != _MAGNITUDES:
         value, slope = value * line[1] + line[0], slope * line[1]
         value = floor(value + _HALF) if rounds else value
@@ -177,7 +180,7 @@ def _pulse(power: Real, line: Array, growth: Array, unit: int) -> tuple[Real, Re
     elif unit == _FELT_UA:
         value = max(value * line[3] + line[2], _ZERO)
         slope = where(value > _ZERO, slope * line[3], _ZERO)
-    slope *= per_octave * steepness * (_PER_ENVELOPE / _LN_2) / (grown * envelope)
+    slope *= per_octave * steepness * (_HALF * _PER_ENVELOPE / _LN_2) / (grown * envelope)
     is_live, idle = share >= _ZERO, -_ONE if unit == _MAGNITUDES else _ZERO
     return where(is_live, value, idle), where(is_live & (share <= _ONE), slope, _ZERO)
 
@@ -188,8 +191,7 @@ def _select(
     _: int,
     frame: Lane,
     held: Array,
-    parts: Array,
-    channel_of_band: Array,
+    power: Array,
     lines: Array,
     growth: Array,
     unit: int,
@@ -199,34 +201,31 @@ def _select(
 ) -> None:
     """The strongest channels, from base to apex. The higher channel wins a tie.
 
-    `held` has each channel's power, later its pulse; and a copy, later how many fire before it.
+    `held` has each channel's pulse, then the powers to sort, and later how many fire before each.
     """
     channels, slots, earlier = len(lines), picked.shape[2], ELECTRODES
-    taken = ties = weakest = power = zero = full_like(parts[clip, frame, 0, 0], 0)
-    for band in range(len(channel_of_band)):
-        real, imag = parts[clip, frame, 0, band], parts[clip, frame, 1, band]
-        channel = channel_of_band[band]
-        power = (power if channel == channel_of_band[max(band - 1, 0)] else zero) + (
-            real * real + imag * imag
-        )
-        held[channel] = held[earlier + channel] = power
+    taken = ties = weakest = zero = full_like(power[clip, 0, frame], 0)
+    for channel in range(channels):
+        own = held[earlier + channel] = power[clip, channel, frame]
+        held[channel] = sqrt(own)
+    for channel in range(channels):
+        held[channel], slope = _pulse(held[channel], lines[channel], growth, unit)
+        if len(slopes):
+            slopes[clip, channel, frame] = slope
     for rank in range(slots):  # takes out the largest, as far as the weakest that fires
         largest = held[earlier]
         for other in range(earlier + 1, earlier + channels - rank):
             largest, held[other - 1] = max(largest, held[other]), min(largest, held[other])
         ties, weakest = where(largest == weakest, ties, zero) + _ONE, largest
     for channel in range(channels - 1, -1, -1):
-        power, held[earlier + channel] = held[channel], taken
-        is_tied = (power == weakest) & (ties > _ZERO)
-        taken += where((power > weakest) | is_tied, _ONE, zero)
+        own, held[earlier + channel] = power[clip, channel, frame], taken
+        is_tied = (own == weakest) & (ties > _ZERO)
+        taken += where((own > weakest) | is_tied, _ONE, zero)
         ties -= where(is_tied, _ONE, zero)
-        held[channel], slope = _pulse(power, lines[channel], growth, unit)
-        if slopes.shape[1]:
-            slopes[clip, channel, frame] = slope
     for slot in range(slots):
-        value = own = zero
-        for channel in range(channels - 1 - slot, -1, -1):
+        value, number = zero, zero + np.float32(channels - slot)
+        for channel in range(channels - 1 - slot, slots - 2 - slot, -1):
             is_reached = held[earlier + channel] <= np.float32(slot)
             value = where(is_reached, held[channel], value)
-            own = where(is_reached, np.float32(channel), own)
-        values[clip, frame, slot], picked[clip, frame, slot] = value, own
+            number -= where(is_reached, _ONE, zero)
+        values[clip, frame, slot], picked[clip, frame, slot] = value, number
