@@ -27,17 +27,22 @@ log = logging.getLogger(__name__)
 
 Kernel = Callable[..., None]
 
+_HARMLESS_SETTINGS = "NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS"
+
 
 def build_name(kernel: Kernel, *variant: object) -> str:
     """Changes with all that shapes a build: the kernel, this package and `variant`."""
-    shaping = _compiler_versions(), _as_compiled(kernel), variant
+    shaping = _compiler(), _as_compiled(kernel), variant
     digest = short_digest(_digest_with(Path(__file__).parent), repr(shaping))
     return f"{kernel_name(kernel).replace('.', '_')}_{digest}"
 
 
 @cache
-def _compiler_versions() -> tuple[object, ...]:
-    return sys.version_info[:2], version("numba"), version("llvmlite")
+def _compiler() -> tuple[object, ...]:
+    """Its versions and its settings, which can name another CPU or switch off optimisation."""
+    names = sorted(name for name in os.environ if name.startswith("NUMBA_"))
+    settings = {name: os.environ[name] for name in names if name not in _HARMLESS_SETTINGS}
+    return sys.version_info[:2], version("numba"), version("llvmlite"), settings
 
 
 def _as_compiled(value: Any, names: Sequence[str] = (), callers: tuple[Any, ...] = ()) -> Any:
