@@ -25,7 +25,8 @@ HOP_S = 0.01
 
 _MOST_GAIN_DB = 100  # beyond this a bin holds only rounding error
 _SHOWN_RANGE_DB = 80
-_BATCH_SAMPLES = {"cpu": 2**18, "cuda": 2**20}
+_BATCH_SAMPLES = {"cpu": 2**18, "cuda": 2**20}  # with gradients
+_SCORING_BATCHES = 4  # fit in the memory of one with gradients
 
 
 class Plane:
@@ -120,7 +121,8 @@ class Probe:
         if after_simulator:
             self.plane, self._simulator = Plane(self._heard(original.clip[None])[0], *framing), None
             self.plane.sounding &= original.sounding  # a simulator may fill a file's own padding
-        width = max(len(clip), detector.window_samples or 0)  # a short clip is tiled or padded
+        # Memory follows the detector's window, unless the simulator has a far longer clip.
+        width = max(detector.window_samples or len(clip), len(clip) // 2)
         self.batch_size = max(1, _BATCH_SAMPLES[clip.device.type] // width)
 
     def __call__(self, presence: Tensor) -> Tensor:
@@ -149,7 +151,7 @@ class Probe:
     def scores_without(self, masks: Iterable[np.ndarray]) -> np.ndarray:
         """The score with each mask's cells at the baseline, and all others as they are."""
         scores, waiting = [], iter(masks)
-        while batch := list(islice(waiting, self.batch_size)):
+        while batch := list(islice(waiting, _SCORING_BATCHES * self.batch_size)):
             scores += self(torch.from_numpy(~np.stack(batch)).to(self._original)).tolist()
         return np.array(scores)
 
