@@ -112,8 +112,10 @@ def explain_clip(
         )
         for view in views
     }
-    if THROUGH in probes and np.array_equal(*(probes[v].plane.mel_db for v in (ORIGINAL, THROUGH))):
-        probes[THROUGH].plane = probes[ORIGINAL].plane  # so that it is segmented once
+    if ORIGINAL in probes and THROUGH in probes:
+        plane = probes[ORIGINAL].plane
+        if np.array_equal(plane.mel_db, probes[THROUGH].plane.mel_db):
+            probes[THROUGH].plane = plane  # so that it is segmented once
     asked = [(probes[view.name], view.method) for view in views]
     found = dict(zip(probes, explain_alike(asked), strict=True))
     for name, probe in probes.items():
