@@ -11,7 +11,7 @@ from cidet.data import Manifest, write_audio
 from cidet.jobs.results import Result
 from cidet.runs.examples import CREDITS, Example, ExampleFolder
 from cidet.runs.folder import RunFolder
-from cidet.runs.identity import read_paths
+from cidet.runs.identity import mixes_in_own_audio
 from cidet.scoring import read_score_table
 from cidet.settings import check
 from cidet.training.batches import Split
@@ -36,8 +36,7 @@ def keep_examples(
     result: Result | None = None,
 ) -> None:
     """Without a `result`, the job had finished before, and gains examples only if asked."""
-    # A channel mixes the user's own noise or rooms into any corpus.
-    is_own = manifest.has_own_audio or bool(read_paths(pipeline.chain.settings, "channel"))
+    is_own = manifest.has_own_audio or mixes_in_own_audio(pipeline.chain.settings)
     if wanted == "auto":
         may_pass_on = manifest.corpus in CREDITS and not is_own
         wanted = _USUAL_COUNT if may_pass_on and result is not None else 0

@@ -18,7 +18,7 @@ import pandas as pd
 from cidet.errors import InputError, did_you_mean
 from cidet.jobs.results import Result
 from cidet.runs.folder import RunFolder
-from cidet.runs.identity import flattened
+from cidet.runs.identity import flattened, mixes_in_own_audio
 from cidet.runtime.caches import give_wandb_folders
 from cidet.runtime.extras import import_extra
 from cidet.settings import check_choice, check_number
@@ -207,7 +207,9 @@ def _opened(folder: Path, name: str, run_id: str, settings: dict[str, Any]) -> I
         yield Tracker(None)
         return
     shares, clips = _shares(settings), settings["logger"].get("audio_clips", "auto")
-    is_private = settings.get("has_own_audio", True) and not shares
+    is_private = (
+        settings.get("has_own_audio", True) or mixes_in_own_audio(settings)
+    ) and not shares
     if clips == "auto":
         clips = 0 if is_private else _PUBLIC_AUDIO_CLIPS
     run, exit_code = _start_run(mode, folder, name, run_id, settings), 1

@@ -71,6 +71,11 @@ def read_paths(settings: Mapping[str, Any], group: str) -> dict[str, Path]:
     }
 
 
+def mixes_in_own_audio(settings: Mapping[str, Any]) -> bool:
+    """A channel can bring the user's own noise or rooms into any corpus."""
+    return bool(read_paths(settings, "channel"))
+
+
 def recorded_inputs(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Format 1 has no `inputs`, but its settings tell the device count."""
     if "inputs" in config or config.get("command") != "train":

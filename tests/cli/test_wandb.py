@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cidet.data import read_audio
+from cidet.data import read_audio, write_audio
 from tests.cli.support import ROOT, logged, metrics_in, wandb_records, write_own_corpus
 
 
@@ -81,3 +81,11 @@ def test_nothing_of_the_users_own_audio_is_logged_unless_they_ask(cidet, tmp_pat
     content, names = uploadable(tmp_path / "shared")
     assert sum(name.endswith(".wav") for name in names) == 4
     assert b"eval-secret-0" in content and b"Annabel" in content
+
+
+def test_a_published_corpus_in_the_users_own_noise_is_not_logged(cidet, tiny, tmp_path):
+    write_audio(tmp_path / "ward/talk.flac", np.random.default_rng(0).normal(0, 0.1, 48000), 16000)
+    settings = "detector=silence", "channel=room+noise", "channel.noise_folder=ward", "logger=wandb"
+    cidet("train", *tiny[:2], *settings, "output_dir=run").succeeded()
+    content, names = uploadable(tmp_path / "run")
+    assert b"per_attack_eer" in content and not [name for name in names if name.endswith(".wav")]
