@@ -108,4 +108,5 @@ def _rounds(thread: Callable[[], None]) -> int:
 @cache
 def _loop_starts(file: str) -> set[int]:
     nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-    return {node.body[0].lineno for node in nodes if isinstance(node, ast.For | ast.While)}
+    firsts = [node.body[0] for node in nodes if isinstance(node, ast.For | ast.While)]
+    return {first.lineno for first in firsts if not isinstance(first, ast.For | ast.While)}
