@@ -96,12 +96,13 @@ class ACEProcessor(ForgetfulProcessor):
         self._growth = Table([steepness, log(2) / log1p(steepness), rounds_levels])
 
     def stages(self, waveform: Tensor, lengths: Tensor) -> ACEStages:
-        *signals, power = self._analysed(waveform, lengths)
+        microphone, controlled, power = self._analysed(waveform, lengths)
         samples, frames = self._own_samples(waveform.shape[1]), self.cycles(waveform.shape[1])
         fired = [self._selected(power, unit) for unit in (_MAGNITUDES, _LEVELS, _DEVICE_UA)]
         return ACEStages(
             _INPUT_GAIN * self._resampled(waveform, lengths)[0],
-            *(each[:, :samples] for each in signals),
+            microphone[:, :samples],
+            controlled[:, :samples],
             (magnitude(power) * (power > 0))[..., :frames],
             fired[0][1][:, :frames],
             *(values[:, :frames] for values, _ in fired),

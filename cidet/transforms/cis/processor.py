@@ -201,9 +201,8 @@ def _ring(
     first, zero = segment * _RING_CYCLES, full_like(table[0, column], 0)
     a = b = c = zero, zero
     for cycle in range(max(first - run_in, 0), min(first + _RING_CYCLES, parts.shape[1])):
-        a = _turned(
-            a, (parts[clip, cycle, 0, column], parts[clip, cycle, 1, column]), table, column
-        )
+        arriving = parts[clip, cycle, 0, column], parts[clip, cycle, 1, column]
+        a = _turned(a, arriving, table, column)
         b = _turned(b, a, table, column)
         c = _turned(c, b, table, column)
         if cycle >= first:

@@ -96,7 +96,7 @@ class Nerve:
         self._schedule, self._block_samples = schedule, block_samples
         weights = TONE_WEIGHTS[:, lowest_tone:].T / expm1(5)
         self._to_tones, self._tone_places = Table(weights), _spans(weights != 0)
-        self._group_tones = _spans(weights.reshape(len(weights), -1, LANES).any(axis=2).T)
+        self._group_tones = _spans(abs(weights).reshape(len(weights), -1, LANES).max(axis=2).T > 0)
 
         self._block_pulses = ceil(block_samples / schedule.step)
         assert self._block_pulses <= _MOST_BLOCK_PULSES
@@ -195,7 +195,7 @@ class _Follow(Operation):
         energy[:, :, blocks:] = 0
         starts = torch.empty_like(energy) if ctx.needs_input_grad[0] else energy
         ctx.grid = clips, -(-blocks // ctx.segments.blocks), _PLACES
-        _in_segments(_follow, ctx, *tensors, starts, energy, scratch=_WORD_PULSES)
+        _in_segments(_follow, ctx, *tensors, starts, energy, scratch=2 * _WORD_PULSES)
         tones = energy.new_empty(clips, energy.shape[2], len(to_tones))
         launch(_sum_places, (clips, 1, tones.shape[1]), energy, to_tones, tone_places, tones)
         ctx.save_for_backward(*tensors, starts, to_tones, group_tones)
@@ -249,6 +249,26 @@ def _pulse(
     row = number + number
     sample = (time + pulses[row]) >> _TIME_BITS
     return np.uint64(2 * sample), np.uint64(position + pulses[row + np.uint64(1)])
+
+
+@compiled
+def _hold_drives(
+    held: Array,
+    visit: int,
+    bits: np.uint64,
+    first: np.uint64,
+    position: int,
+    pulses: Array,
+    fields: Array,
+    fitting: int,
+    place: Lane,
+    train: _Train,
+) -> None:
+    """In every second place from `visit`. In one loop with the rest, a CPU would mostly wait."""
+    while bits:
+        at = _pulse(pulses, first + lowest_bit(bits), 0, position)[1]
+        held[visit] = _drive(fields, fitting, place, train, at)[0]
+        bits, visit = bits & bits - np.uint64(1), visit + 2
 
 
 @compiled
@@ -320,22 +340,18 @@ def _follow(
             starts[clip, group, block, lane] = state
         for word in range(masks.shape[2]):
             first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
-            bits = again = np.uint64(np.uint32(masks[clip, block, word, group]))
+            bits = np.uint64(np.uint32(masks[clip, block, word, group]))
+            _hold_drives(drives, 0, bits, first, position, pulses, fields, fitting, place, train)
             visit = 0
-            while bits:  # two loops, since in one a CPU would wait on too long a chain of steps
-                at = _pulse(pulses, first + lowest_bit(bits), time, position)[1]
-                drives[visit] = _drive(fields, fitting, place, train, at)[0]
-                bits, visit = bits & bits - np.uint64(1), visit + 1
-            visit = 0
-            while again:
-                now = _pulse(pulses, first + lowest_bit(again), time, position)[0]
+            while bits:
+                now = _pulse(pulses, first + lowest_bit(bits), time, position)[0]
                 activity, worth = _activity(drives[visit], curves[now]), curves[now + np.uint64(1)]
                 if memory:
                     total += state * (worth_left - worth)
                 else:
                     total += activity
                 state, worth_left = max(state + activity * intake, activity), worth
-                again, visit = again & again - np.uint64(1), visit + 1
+                bits, visit = bits & bits - np.uint64(1), visit + 2
         if memory:
             energy[clip, group, block, lane] = total + state * worth_left
         total *= _ZERO if memory else decay
@@ -400,10 +416,12 @@ def _follow_back(
         for word in range(masks.shape[2]):
             first = np.uint64(blocks[block, 2] + word * _WORD_PULSES)
             bits = np.uint64(np.uint32(masks[clip, block, word, group]))
+            _hold_drives(
+                slopes, visit, bits, first, position, pulses, fields, fitting, place, train
+            )
             while bits:
-                now, at = _pulse(pulses, first + lowest_bit(bits), time, position)
-                drive = _drive(fields, fitting, place, train, at)[0]
-                growth = curves[now]
+                now = _pulse(pulses, first + lowest_bit(bits), time, position)[0]
+                drive, growth = slopes[visit], curves[now]
                 activity = _activity(drive, growth)
                 integrated = state + activity * intake
                 state = max(integrated, activity)
