@@ -238,7 +238,7 @@ def _drive(
     drive = fields[fitting, field] * firsts[at] + _DRIVE_OFFSET
     if partner:
         drive += fields[fitting, field + _WIDTH] * seconds[at]
-    return min(max(drive, _NEGLIGIBLE), _FULL_DRIVE), field
+    return drive, field
 
 
 @compiled
@@ -267,7 +267,8 @@ def _hold_drives(
     """In every second place from `visit`. In one loop with the rest, a CPU would mostly wait."""
     while bits:
         at = _pulse(pulses, first + lowest_bit(bits), 0, position)[1]
-        held[visit] = _drive(fields, fitting, place, train, at)[0]
+        drive = _drive(fields, fitting, place, train, at)[0]
+        held[visit] = min(max(drive, _NEGLIGIBLE), _FULL_DRIVE)
         bits, visit = bits & bits - np.uint64(1), visit + 2
 
 
