@@ -19,7 +19,8 @@ def survey_protocol(settings: dict[str, Any]) -> Protocol:
 
     from cidet.transforms.chain import stage_records
 
-    return replace(protocol, **stages | stage_records(stages))
+    further: dict[str, Any] = {**stages, **stage_records(stages)}
+    return replace(protocol, **further)
 
 
 def survey_channel(protocol: Protocol, manifest: Manifest, at_hand: Any = None) -> Simulate | None:

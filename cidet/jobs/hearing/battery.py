@@ -76,7 +76,8 @@ def measure_hearing(
     with progress_bar("Hearing tests", len(names), "test") as bar:
         for name in names:
             without = getattr(control, name)()[0] if control else None
-            findings[name] = Assessment(MEASURES[name], *getattr(clinic, name)(), without)
+            own, clean = getattr(clinic, name)()
+            findings[name] = Assessment(MEASURES[name], own, clean, without)
             bar.update()
     effect = clinic.effect_against(control, sentences_file) if control else None
     if effect and effect.harms:
