@@ -47,7 +47,7 @@ RUNS = {
 ONLY_VALIDATED = re.compile(
     r"--|experiment=|launcher|sweeper|devices=|weights=|compare=|scores=|_sheet_file|fit_file|asvspoof2021"
     r"|asvspoof5|in_the_wild|custom|^(train|explain) .*,|^train(?!.* detector=aasist )"
-    r"|^evaluate(?!.* checkpoint=)"
+    r"|^evaluate(?!.* checkpoint=)|weights_file="
 )
 
 
