@@ -16,6 +16,8 @@ from cidet.cli import run_command
 from cidet.data import read_audio
 from cidet.errors import InputError
 from cidet.jobs.hearing import measure_hearing
+from cidet.jobs.hearing.curves import Reading
+from cidet.jobs.hearing.findings import SpeechEffect
 from cidet.models import GradientDetector
 from cidet.report.page.plot import Plot
 from cidet.scoring import read_score_table
@@ -189,6 +191,15 @@ def test_hearing_sets_it_beside_the_same_implant_without_it(cidet, frozen):
     assert ripple["without"] == ripple["clean"] != ripple["chain"]
     assert f"level by {stored['preprocessor']['level_db']['value']:+z.1f} dB" in printed
     assert "No pre-processor" in Path("out/hearing.html").read_text() and "not tested" in printed
+
+
+@pytest.mark.parametrize(
+    ("level_db", "points", "harms"),
+    [(-0.9, -4, False), (0, 9, False), (-2, 0, True), (0, -6, True)],
+)
+def test_a_change_of_level_or_lost_words_count_as_harm(level_db, points, harms):
+    effect = SpeechEffect(*(Reading(each, each - 1, each + 1) for each in (level_db, points)))
+    assert effect.harms == harms == ("beyond the limit" in effect.sentence)
 
 
 def test_a_survey_condition(cidet, tiny, joint, frozen):
