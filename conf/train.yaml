@@ -17,6 +17,7 @@ defaults:
   - experiment: none
   - optional experiment/dataset: ${experiment}_${dataset}
   - optional experiment/detector: ${experiment}_${detector}
+  - optional experiment/dataset/detector: ${experiment}_${dataset}_${detector}
 
 seed: 0 # sets the weights, batch order, crops, carriers and augmentation
 weights: null # fine-tune: start from the authors' published file, or any file of weights
