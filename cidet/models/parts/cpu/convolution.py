@@ -26,7 +26,7 @@ class Convolution(nn.Conv2d):
     def with_weights(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if _is_cpu_float32(features):
             if self._suits_winograd(features):
-                return winograd.convolve(features, weight, bias, self.padding[0])
+                return winograd.convolve(features, weight, bias, int(self.padding[0]))
             if HAS_ONLY_AVX2 and (self.in_channels == 1 or self.out_channels >= _WIDE_CHANNELS):
                 return _DirectConvolution.apply(features, weight, bias, self.stride, self.padding)
         return F.conv2d(features, weight, bias, self.stride, self.padding)
@@ -71,7 +71,8 @@ class _DirectConvolution(torch.autograd.Function):
         (features, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
         by = _gradients_by_patches if features.shape[1] == 1 else _gradients
         of_bias = gradient.sum((0, 2, 3)) if wanted[2] else None
-        return *by(gradient, features, weight, *ctx.geometry, wanted), of_bias, None, None
+        stride, padding = ctx.geometry
+        return *by(gradient, features, weight, stride, padding, wanted), of_bias, None, None
 
 
 def _gradients(

@@ -112,14 +112,14 @@ def _filter_points(weight: Tensor, is_backward: bool = False) -> Tensor:
 @cache
 def _point_matrices(kernel_rows: int) -> tuple[Tensor, Tensor]:
     """`_of_taps` as a matrix (points, taps), and `_outputs` as one (taps, points)."""
-    units = torch.eye(SIDE, dtype=torch.float32)
+    units = a, b, c, d, _ = torch.eye(SIDE, dtype=torch.float32).unbind()
 
     def along_both(along_axis: Callable[[int], Tensor]) -> Tensor:
         return torch.kron(along_axis(kernel_rows), along_axis(3))
 
     return (
-        along_both(lambda n: torch.stack(_of_taps(*units[:4], units[n - 1]))[:, :n].contiguous()),
-        along_both(lambda n: torch.stack(_outputs(units.unbind(), n)[:n])),
+        along_both(lambda n: torch.stack(_of_taps(a, b, c, d, units[n - 1]))[:, :n].contiguous()),
+        along_both(lambda n: torch.stack(_outputs(units, n)[:n])),
     )
 
 
