@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MARKS ?= not slow
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -15,7 +16,7 @@ demo: $(INSTALLED)
 	$(BIN)/python train.py detector=aasist simulator=gmt -m
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m '$(MARKS)'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

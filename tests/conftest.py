@@ -16,6 +16,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+# `make test` leaves these out, and `.ci/run` adds them. They train, or start clusters and browsers.
+SLOW = (
+    *("cli/", "hearing/test_speech", "models/test_vtr_controls", "saliency/test_planted"),
+    *("study/survey/test_browser", "study/survey/test_firefox", "study/survey/test_online"),
+    *("study/survey/test_durability", "transforms/test_cuda.py"),
+)
+QUICK_COMMANDS = ("cli/test_bad_input", "cli/test_evaluate", "cli/test_stored", "cli/test_train")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(SLOW) and not name.startswith(QUICK_COMMANDS):
+            item.add_marker("slow")
+
+
 def pytest_collection_finish():
     """The collector would scan the millions of objects of torch and its like again and again."""
     gc.freeze()

@@ -24,7 +24,7 @@ def test_a_run_leaves_its_folder_and_ends_with_a_table(trained):
     names = {path.name for path in folder.iterdir()} - {".lock"}
     assert names == {
         *("config.yaml", "best.ckpt", "last.ckpt", "history.csv", "eval", "wandb"),
-        *("scores.csv", "metrics.json", "per_attack.csv", "det.png"),
+        *("scores.csv", "metrics.json", "per_attack.csv", "det.png", "examples"),
     }
     assert [path.name for path in folder.parent.iterdir()] == ["run"]
     table, metrics = read_score_table(folder / "scores.csv"), metrics_in(folder)

@@ -74,6 +74,6 @@ def test_the_doctor_finds_the_login_without_asking_the_server(cidet, server, mon
     page = cidet("doctor", "kernels=false", "trainer.accelerator=cpu").succeeded().out
     assert f"online at {server.url}" in page and not server.received
     subjects = [line.split()[0] for line in page.splitlines()]
-    assert subjects == ["cidet", "Device", "Compiler", "Precision", "Codecs", "W&B", "Slurm"]
+    assert " ".join(subjects) == "cidet Device Compiler Cache Precision Codecs W&B Slurm"
     monkeypatch.delenv("WANDB_API_KEY")
     assert "there is no login" in cidet("doctor", "kernels=false", "trainer.accelerator=cpu").out

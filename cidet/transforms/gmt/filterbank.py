@@ -54,7 +54,7 @@ _ZERO, _HALF, _ONE, _TWO, _LN_2 = np.array([0, 0.5, 1, 2, log(2)], np.float32)
 _FORWARD, _BACK = np.array([-1, 1], np.float32)
 
 
-class Analysis(NamedTuple):
+class ChannelAnalysis(NamedTuple):
     envelope: Tensor  # (batch, frames, channel), log2 of power
     power: Tensor  # (batch, frames, channel), summed over the channel's bins
     peak_bin: Tensor  # (batch, triples, channel), in the last frame of each triple
@@ -68,10 +68,10 @@ def envelope_scales(first_bins: NDArray[np.int64]) -> NDArray[np.float64]:
 
 def analyse(
     signal: Tensor, lengths: Tensor, frames: int, first_bins: Tensor, scales: Tensor
-) -> Analysis:
+) -> ChannelAnalysis:
     """At least `frames` frames; frame m ends with sample 20 m + 19."""
     triples = whole_lanes(-(-frames // FRAMES_PER_PEAK))
-    return Analysis(*_Analyse.apply(signal, lengths, first_bins, scales, triples))
+    return ChannelAnalysis(*_Analyse.apply(signal, lengths, first_bins, scales, triples))
 
 
 class _Analyse(Operation):
