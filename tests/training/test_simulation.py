@@ -121,3 +121,15 @@ def test_built_in_chains_are_kept_and_lose_no_digit(simulator, channel, split, h
     assert Simulation(pipeline, CPU, None).key
     calls_for(pipeline, split, hardware, DRAWS[:2])
     calls_for(pipeline, split, hardware, [Draw([3]), Draw([4, 0])])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("simulator", ["gmt", "hires120", "ace", "cis", "mvc"])
+def test_on_a_gpu_clips_are_simulated_ahead_and_kept(simulator, split, hardware):
+    gpu = replace(hardware, accelerator="cuda")
+    pipeline = behind(simulator).to(gpu.device)
+    first, again = (list(TrainingBatches(pipeline, split, DRAWS, gpu)) for _ in "12")
+    for (batch,), (kept,), draw in zip(first, again, DRAWS, strict=True):
+        plain = pipeline.hear(pipeline.placed(split[draw], gpu.device))
+        assert torch.equal(kept.heard, batch.heard)
+        torch.testing.assert_close(batch.heard, plain.waveform, rtol=0, atol=1e-4)
