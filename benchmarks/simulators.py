@@ -83,7 +83,9 @@ def rows(bench: Bench) -> Iterator[Row]:
             forward = bench.call(simulator_step, name, clips, seconds, threads=1).per(clips)
             if name == "gmt":
                 port = bench.original("gmt", port_step, seconds, threads=1)
-                yield Row(f"GMT forward, {label}", forward, "Python port", port, 200)
+                yield Row(
+                    f"GMT forward, {label}", forward, "Python port", port, 300 if clips > 1 else 200
+                )
             else:
                 plain = bench.call(scipy_step, seconds, threads=1)
                 yield Row(f"MVC forward, {label}", forward, "SciPy", plain, 5)

@@ -70,7 +70,8 @@ class Speech:
     def level_dbfs(self) -> float:
         """The RMS level, pauses and offset aside."""
         sounds = map(self.sound, self.windows(30 * self.sample_rate))
-        energy, count = np.sum([(sound @ sound, len(sound)) for sound in sounds], axis=0)
+        # No dot product: BLAS's threads would spin on, and slow PyTorch's down severalfold.
+        energy, count = np.sum([((sound**2).sum(), len(sound)) for sound in sounds], axis=0)
         return float(10 * np.log10(energy / count))
 
 
@@ -216,7 +217,7 @@ class Preparation:
         """In float32, with the speech at the level and its larger peaks pointing up."""
         sound = speech.sound(window)
         sound /= np.sqrt(np.mean(sound**2)) or 1
-        sound *= -1 if sound @ sound**2 < 0 else 1
+        sound *= -1 if (sound * sound**2).sum() < 0 else 1
         ramp = np.linspace(0, np.pi / 2, min(round(_FADE_S * speech.sample_rate), len(sound) // 8))
         for edge in (sound, sound[::-1]):
             edge[: len(ramp)] *= np.sin(ramp) ** 2

@@ -25,7 +25,6 @@ def filtered(samples: np.ndarray, taps: np.ndarray) -> np.ndarray:
 
 
 def scaled_to_snr(noise: np.ndarray, signal: np.ndarray, snr_db: float) -> np.ndarray:
-    noise_size = np.linalg.norm(noise)
-    return noise * float(
-        np.linalg.norm(signal) / noise_size * 10 ** (-snr_db / 20) if noise_size else 0
-    )
+    # Not np.linalg.norm, whose threads would spin on beside PyTorch's.
+    signal_size, noise_size = (np.sqrt((each**2).sum()) for each in (signal, noise))
+    return noise * float(signal_size / noise_size * 10 ** (-snr_db / 20) if noise_size else 0)
