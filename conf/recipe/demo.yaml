@@ -1,5 +1,5 @@
 # @package _global_
-# Small batches give a few hundred steps in about two minutes on two cores.
+# Small batches give a few hundred steps in a few minutes on two cores.
 trainer:
   max_epochs: 5
   batch_size: 8
