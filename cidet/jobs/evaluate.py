@@ -102,7 +102,7 @@ def _stated_chain(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, A
         return {}, {}
     if given["simulator"]["name"] is None:
         raise InputError("Name the scores' simulator too. For no implant, add simulator=none.")
-    from cidet.transforms.chain import Chain, chain_columns, stage_records  # imports torch
+    from cidet.transforms.chain import Chain, chain_columns  # imports torch
 
     if "preprocessor" in stages:  # A frozen one's digest is all that a label needs.
         own = stages["preprocessor"].items()
@@ -111,8 +111,7 @@ def _stated_chain(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, A
     columns = chain_columns(test=chain.settings)
     if stages.get("preprocessor", {}).get("name") == "learned":
         columns[JOINT] = True
-    labels = {"simulator_label": columns["test_simulator"], "chain_label": chain.label}
-    return chain.settings | stage_records(chain.settings) | labels, columns
+    return chain.settings | chain.records, columns
 
 
 def _chain_in(table: pd.DataFrame) -> dict[str, Any]:

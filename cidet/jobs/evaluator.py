@@ -25,7 +25,7 @@ from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware
 from cidet.training.simulation import heard_singly
 from cidet.training.trials import Selected
-from cidet.transforms.chain import chain_label, stage_records
+from cidet.transforms.chain import chain_label
 
 log = logging.getLogger(__name__)
 
@@ -138,9 +138,7 @@ class Evaluator:
             "test_families": tested.families,
             "digests": {"weights": self._weights_digest, manifest.split: manifest.digest()},
             "inputs": inputs | {"threshold": {"clips": threshold and threshold["digest"]}},
-            "simulator_label": self.pipeline.columns["test_simulator"],
-            **stage_records(chain.settings),
-            "chain_label": chain.label,
+            **chain.records,
             "has_own_audio": source.has_own_audio or manifest.has_own_audio,
         }
         run = RunFolder(file.parent if file else DEFAULT_ROOT)

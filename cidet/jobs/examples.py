@@ -13,6 +13,7 @@ from cidet.runs.examples import CREDITS, Example, ExampleFolder
 from cidet.runs.folder import RunFolder
 from cidet.runs.identity import mixes_in_own_audio
 from cidet.scoring import read_score_table
+from cidet.scoring.score_table import spoof_rows
 from cidet.settings import check
 from cidet.training.batches import Split
 from cidet.training.pipeline import Pipeline
@@ -66,7 +67,7 @@ def typical_passes(table: pd.DataFrame, threshold: float, count: int) -> pd.Data
 
     The highest scores would make an attack sound better than it is.
     """
-    fakes = table[table["label"].isin(["spoof"])]
+    fakes = table[spoof_rows(table)]
     has_passed = fakes["score"] > threshold
     passed = fakes.assign(share=has_passed.groupby(fakes["attack"]).transform("mean"))[has_passed]
     middle = passed.groupby("attack")["score"].transform("median")

@@ -155,9 +155,7 @@ class _TrainingJob:
         self.settings = {k: v for k, v in given.items() if k not in ("weights", "checkpoint")} | {
             "digests": {each.split: each.digest() for each in manifests},
             "inputs": inputs,
-            "simulator_label": pipeline.columns["test_simulator"],
-            **stage_records(given),
-            "chain_label": pipeline.chain.label,
+            **pipeline.chain.records,
             "has_own_audio": self.description.has_own_audio,
         }
         if origin is not None:

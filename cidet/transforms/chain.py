@@ -98,6 +98,12 @@ class Chain(nn.Module):
         """Its name in results, such as `gmt+spread_2+trimmed`. A threshold holds for one label."""
         return chain_label(self.settings)
 
+    @property
+    def records(self) -> dict[str, str]:
+        """The labels that a run behind it stores for reports."""
+        own = {"simulator_label": stage_label("simulator", self.settings["simulator"])}
+        return own | stage_records(self.settings) | {"chain_label": self.label}
+
     def forward(self, waveform: Tensor, lengths: PerClip = None, seeds: PerClip = None) -> Tensor:
         """What is heard of a (batch, time) waveform. Edges that are trimmed come out as zeros."""
         waveform, lengths, starts = self.trimmed(waveform, lengths)

@@ -28,7 +28,7 @@ from cidet.transforms.kernels import (
     store_within,
     whole_lanes,
 )
-from cidet.transforms.table import Table
+from cidet.transforms.table import Table, used_spans
 
 _ROWS_AT_ONCE = 5  # independent sums, to keep the multipliers busy; more overflow AVX2's registers
 _NEGLIGIBLE_WEIGHT = 1e-15  # of the largest
@@ -47,8 +47,7 @@ class PolyphaseFilter:
         padded = np.pad(weights, [(0, 0), (0, whole_lanes(self.phases) - self.phases)])
         sizes = abs(padded).reshape(self.taps, -1, LANES).max(axis=2)
         is_used = sizes > _NEGLIGIBLE_WEIGHT * sizes.max()
-        spans = np.stack([is_used.argmax(axis=0), self.taps - is_used[::-1].argmax(axis=0)], axis=1)
-        self._padded, self._used_taps = Table(padded), Table(spans)
+        self._padded, self._used_taps = Table(padded), used_spans(is_used.T)
 
     def __call__(self, signal: Tensor, lengths: Tensor | None, width: int) -> Tensor:
         """`width` outputs for each clip, reading zeros outside the signal and its `lengths`."""

@@ -23,3 +23,9 @@ class Table:
             with torch.inference_mode(False):  # the copy outlives this call
                 self._copies[key] = torch.tensor(self.values, device=key[0], dtype=key[1])
         return self._copies[key]
+
+
+def used_spans(is_used: np.ndarray) -> Table:
+    """Of each row: the first column in use, and the one after the last."""
+    ends = is_used.argmax(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
+    return Table(np.stack(ends, axis=1))

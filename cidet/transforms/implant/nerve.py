@@ -35,7 +35,7 @@ from cidet.transforms.kernels import (
     where,
     whole_lanes,
 )
-from cidet.transforms.table import Table
+from cidet.transforms.table import Table, used_spans
 
 THRESHOLD_UA, COMFORT_UA = 50.0, 500.0  # of this one ear
 TOOLBOX_DECAY_MS = 10  # the follower's time constant
@@ -95,8 +95,10 @@ class Nerve:
     ) -> None:
         self._schedule, self._block_samples = schedule, block_samples
         weights = TONE_WEIGHTS[:, lowest_tone:].T / expm1(5)
-        self._to_tones, self._tone_places = Table(weights), _spans(weights != 0)
-        self._group_tones = _spans(abs(weights).reshape(len(weights), -1, LANES).max(axis=2).T > 0)
+        self._to_tones, self._tone_places = Table(weights), used_spans(weights != 0)
+        self._group_tones = used_spans(
+            abs(weights).reshape(len(weights), -1, LANES).max(axis=2).T > 0
+        )
 
         self._block_pulses = ceil(block_samples / schedule.step)
         assert self._block_pulses <= _MOST_BLOCK_PULSES
@@ -161,12 +163,6 @@ class Nerve:
         blocks = min(pulses // self._block_pulses, count + 1)
         decays = blocks * self._block_samples / self._decay_samples
         return _Segments(blocks, ceil(_MEMORY_DECAYS / decays), exp(-decays))
-
-
-def _spans(is_used: np.ndarray) -> Table:
-    """Of each row: the first column in use, and the one after the last."""
-    ends = is_used.argmax(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
-    return Table(np.stack(ends, axis=1))
 
 
 @lru_cache(maxsize=128)
