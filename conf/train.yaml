@@ -47,6 +47,8 @@ trainer: # add any other argument of Lightning's Trainer as +trainer.KEY=VALUE
   keep_on_tie: first # first or last, among epochs with the same dev EER
   average_best: false # also try the mean weights of all epochs that were best so far
   fixed_carrier: false # true gives each clip one carrier, instead of a new one every epoch
+  clips_per_epoch: null # by default as many as the training split has
+  bonafide_share: null # draw clips at random, this share of them bona fide, and rare voices more often
   gradient_clip_val: null # the largest norm of all gradients together
   gradient_clip_algorithm: null # or value, to clip each gradient by itself
   accumulate_grad_batches: null # step the optimiser once in this many batches

@@ -22,7 +22,10 @@ from cidet.transforms.build import STAGES
 from cidet.transforms.chain import CHAIN_KEYS, chain_label
 
 # Left out while unset, so that runs from before these settings existed are the same jobs.
-_OPTIONAL = ("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches")
+_OPTIONAL = (
+    *("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches"),
+    *("clips_per_epoch", "bonafide_share"),
+)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Clips(NamedTuple):
     utterances: Sequence[str]
     is_bonafide: Tensor  # for fitting and reports; never read it to score
     are_excerpts: bool = False  # trimmed or windowed
+    forgeries: Tensor | None = None  # in training: 1 if spliced, 2 if refiltered, and otherwise 0
 
     def check_whole(self, setting: str) -> None:
         """Times from a user's file count from the start of the untouched recording."""
@@ -92,6 +93,10 @@ class GradientDetector(Detector):
         """The training loss of one batch. By default the score is the logit of bona fide."""
         scores = self(waveform, lengths)
         return F.binary_cross_entropy_with_logits(scores, is_bonafide.to(scores))
+
+    def batch_loss(self, clips: Clips) -> Tensor:
+        """What training calls. Override it to use the original audio or the kinds of forgery."""
+        return self.loss(clips.waveform, clips.lengths, clips.is_bonafide)
 
     def schedules(
         self, learning_rate: float, epochs: int, steps_per_epoch: int

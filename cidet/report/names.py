@@ -34,6 +34,7 @@ _DETECTORS = {
     "aasist_l": "AASIST-L",
     "rawnet2": "RawNet2",
     "ssl": "SSL",
+    "envelope": "Envelope",
 }
 _SIMULATORS = {CLEAN: "Clean", LEVEL_MATCHED: "Clean, -25 dBFS", "gmt": "GMT", "mvc": "MVC"}
 _SIMULATORS |= {"hires120": "HiRes 120", "ace": "ACE", "cis": "CIS"}

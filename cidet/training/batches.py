@@ -1,8 +1,10 @@
 """Which clips go together in a batch, and reading them."""
 
 import signal
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -16,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from cidet.data import Manifest, read_audio
 from cidet.data.audio_check import check_changed_audio
 from cidet.data.augment import Augmentation, Unchanged
+from cidet.data.augment.forgery import UNFORGED, Forgery
 from cidet.data.fingerprints import file_fingerprint
 from cidet.data.silence import trim_silence
 from cidet.errors import InputError
@@ -42,9 +45,16 @@ class Batch(NamedTuple):
     rows: Tensor  # in the manifest
     utterances: list[str]
     are_excerpts: bool
+    forgeries: Tensor | None = None  # what the augmentation did to each clip, if it forges
     recurs: bool = False  # the detector will hear these very clips again
     heard: Tensor | None = None  # what the chain makes of them, where that is known already
     cache: ArrayCache | None = None  # for what the detector computes of clips that recur
+
+
+class _Clip(NamedTuple):
+    samples: np.ndarray
+    row: int
+    forgery: int = UNFORGED
 
 
 class Draw(NamedTuple):
@@ -83,42 +93,44 @@ class Split:
         return len(self.lengths)
 
     def __getitem__(self, draw: Draw) -> Batch:
-        return self._padded(*self._read(draw), draw.carrier_salt)
+        return self._padded(self._read(draw), draw)
 
     def groups(self, draw: Draw) -> list[Batch]:
         """The clips of one draw, with unusually long ones set apart so that they pad no others."""
-        clips, rows = self._read(draw)
-        doublings = np.array([((len(c) - 1) // _USUAL_CLIP_SAMPLES).bit_length() for c in clips])
-        groups = [np.flatnonzero(doublings == each) for each in np.unique(doublings)]
-        return [
-            self._padded([clips[n] for n in group], [rows[n] for n in group], draw.carrier_salt)
-            for group in groups
-        ]
+        groups = defaultdict(list)
+        for clip in self._read(draw):
+            groups[((len(clip.samples) - 1) // _USUAL_CLIP_SAMPLES).bit_length()].append(clip)
+        return [self._padded(groups[doublings], draw) for doublings in sorted(groups)]
 
     def augments(self, draw: Draw) -> bool:
         return draw.augmentation_seed is not None and not isinstance(self.augmentation, Unchanged)
 
-    def _read(self, draw: Draw) -> tuple[list[np.ndarray], list[int]]:
-        rows = draw.rows
-        paths = self.manifest.trials["path"].iloc[rows].tolist()
-        clips = cached_audio(paths, self.sample_rate, self.cache)
+    def _read(self, draw: Draw) -> list[_Clip]:
+        trials = self.manifest.trials.iloc[draw.rows]
+        clips = cached_audio(trials["path"].tolist(), self.sample_rate, self.cache)
         if self.trims_silence:
             clips = [trim_silence(clip, self.sample_rate) for clip in clips]
         if self.augments(draw):
-            clips = self.augmentation(clips, np.random.default_rng(draw.augmentation_seed))
-            rows = rows * (len(clips) // len(rows))
-        return clips, rows
+            rng = np.random.default_rng(draw.augmentation_seed)
+            if isinstance(self.augmentation, Forgery):
+                clips, kinds = self.augmentation(clips, list(trials["label"] == "bonafide"), rng)
+                return list(map(_Clip, clips, draw.rows, kinds))
+            clips = self.augmentation(clips, rng)
+        return list(map(_Clip, clips, cycle(draw.rows)))
 
-    def _padded(self, clips: list[np.ndarray], rows: list[int], salt: int | None) -> Batch:
-        trials = self.manifest.trials.iloc[rows]
+    def _padded(self, clips: list[_Clip], draw: Draw) -> Batch:
+        samples, rows, kinds = zip(*clips, strict=True)
+        trials, forgeries = self.manifest.trials.iloc[list(rows)], torch.tensor(kinds)
+        forges = self.augments(draw) and isinstance(self.augmentation, Forgery)
         return Batch(
-            pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True),
-            torch.tensor([len(clip) for clip in clips]),
-            torch.tensor([carrier_seed(name, salt) for name in trials["utterance"]]),
-            torch.tensor((trials["label"] == "bonafide").tolist()),
+            pad_sequence([torch.from_numpy(clip) for clip in samples], batch_first=True),
+            torch.tensor([len(clip) for clip in samples]),
+            torch.tensor([carrier_seed(name, draw.carrier_salt) for name in trials["utterance"]]),
+            torch.tensor((trials["label"] == "bonafide").tolist()) & (forgeries == UNFORGED),
             torch.tensor(rows),
             trials["utterance"].tolist(),
-            self.trims_silence,
+            self.trims_silence or forges,
+            forgeries if forges else None,
         )
 
     def scoring_draws(self) -> list[Draw]:

@@ -2,7 +2,6 @@
 
 from typing import cast
 
-import numpy as np
 from pytorch_lightning import LightningDataModule
 
 from cidet.errors import InputError
@@ -10,6 +9,7 @@ from cidet.training import ranks
 from cidet.training.batches import Draw, Split
 from cidet.training.pipeline import Pipeline
 from cidet.training.recipe import Hardware, Recipe
+from cidet.training.sampling import epoch_rows
 from cidet.training.seeds import derived_seed
 from cidet.training.simulation import ScoringBatches, TrainingBatches
 
@@ -30,16 +30,19 @@ class TrainingData(LightningDataModule):
         # Limits are applied here, so that each step belongs to one epoch and resuming is exact.
         self._overfits = recipe.lightning.get("overfit_batches", 0)
         limit = self._overfits or recipe.lightning.get("limit_train_batches", 1.0)
-        whole = len(train) // recipe.batch_size
+        self._epoch_clips = recipe.clips_per_epoch or len(train)
+        whole = self._epoch_clips // recipe.batch_size
         self.steps_per_epoch = min(whole, limit) if isinstance(limit, int) else int(whole * limit)
         self.recipe = recipe.fitted_to(self.steps_per_epoch)
 
     def check_batch_size(self) -> None:
         size, processes = self.recipe.batch_size, self.hardware.process_count
-        if len(self.train) < size:
+        if self._epoch_clips < size:
+            is_set = self.recipe.clips_per_epoch is not None
             raise InputError(
-                f"{self.train.manifest.source} gives {len(self.train)} training clips, fewer "
-                f"than one batch of {size}. Lower trainer.batch_size."
+                f"{'trainer.clips_per_epoch' if is_set else self.train.manifest.source} gives "
+                f"{self._epoch_clips} training clips, fewer than one batch of {size}. "
+                "Lower trainer.batch_size."
             )
         if not self.steps_per_epoch:
             raise InputError(f"{self.recipe.shortened_by[0]} leaves no batch to train on.")
@@ -53,19 +56,25 @@ class TrainingData(LightningDataModule):
         """The rest of the epoch in which `step` lies. The last, partial batch is dropped."""
         epoch, done = divmod(step, self.steps_per_epoch)
         epoch_seed = derived_seed("epoch", self.seed, 0 if self._overfits else epoch)
-        order = np.random.default_rng(epoch_seed).permutation(len(self.train))
-        size = self.recipe.batch_size
-        batches = order[: self.steps_per_epoch * size].reshape(-1, size)[done:]
-        salt = None if self.recipe.fixed_carrier else epoch_seed
+        trials, size = self.train.manifest.trials, self.recipe.batch_size
+        count, share = self.steps_per_epoch * size, self.recipe.bonafide_share
+        batches = epoch_rows(trials, count, share, epoch_seed).reshape(-1, size)[done:]
         draws = [
             Draw(
                 ranks.own_share(rows),
-                salt,
+                self._carrier_salt(epoch_seed, done + later),
                 derived_seed("augmentation", self.seed, step + later, ranks.rank()),
             )
             for later, rows in enumerate(batches.tolist())
         ]
         return TrainingBatches(self._pipeline, self.train, draws, self.hardware)
+
+    def _carrier_salt(self, epoch_seed: int, batch: int) -> int | None:
+        """New for each epoch, or for each batch where a clip can recur within an epoch."""
+        if self.recipe.fixed_carrier:
+            return None
+        recurs = self._epoch_clips > len(self.train) or self.recipe.bonafide_share is not None
+        return derived_seed("batch", epoch_seed, batch) if recurs else epoch_seed
 
     def train_dataloader(self) -> TrainingBatches:
         assert self.trainer is not None

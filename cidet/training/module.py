@@ -87,7 +87,7 @@ class TrainingModule(ScoringModule):
             torch.autocast(self.device.type, self._autocast_type, is_mixed),
             lending(groups[0].cache),
         ):
-            loss = detector.loss(clips.waveform, clips.lengths, clips.is_bonafide)
+            loss = detector.batch_loss(clips)
         loss = loss + self.pipeline.penalty(groups)
         if self.step == 0 and clips.waveform.requires_grad:
             clips.waveform.retain_grad()

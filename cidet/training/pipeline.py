@@ -166,7 +166,7 @@ class Pipeline(nn.Module):
         """Whole utterances through the chain; the detector crops afterwards."""
         if (heard := batch.heard) is None:
             heard = self.chain.pass_stages(batch.waveform, batch.lengths, batch.seeds)
-        about = batch.utterances, batch.is_bonafide, batch.are_excerpts
+        about = batch.utterances, batch.is_bonafide, batch.are_excerpts, batch.forgeries
         return Clips(heard, batch.lengths, batch.waveform, *about)
 
     def hear_together(self, groups: list[Batch]) -> Clips:
@@ -174,6 +174,7 @@ class Pipeline(nn.Module):
         if len(groups) == 1:
             return self.hear(groups[0])
         parts = [self._cropped(self.hear(group)) for group in groups]
+        forgeries = [part.forgeries for part in parts if part.forgeries is not None]
         return Clips(
             pad_sequence([row for part in parts for row in part.waveform], batch_first=True),
             torch.cat([part.lengths for part in parts]),
@@ -181,6 +182,7 @@ class Pipeline(nn.Module):
             [utterance for part in parts for utterance in part.utterances],
             torch.cat([part.is_bonafide for part in parts]),
             any(part.are_excerpts for part in parts),
+            torch.cat(forgeries) if forgeries else None,
         )
 
     def penalty(self, groups: list[Batch]) -> Tensor | float:

@@ -53,6 +53,8 @@ class Recipe:
     keep_on_tie: Literal["first", "last"] = "first"
     average_best: bool = False
     fixed_carrier: bool = False
+    clips_per_epoch: Annotated[int, Interval(gt=0, le=10**7)] | None = None
+    bonafide_share: Annotated[float, Interval(gt=0, lt=1)] | None = None
     checkpoint_minutes: NonNegative = 10
     # Lightning leaves these three to a module that steps its own optimisers.
     accumulate_grad_batches: Count = 1

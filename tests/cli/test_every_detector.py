@@ -16,6 +16,7 @@ SMALL = {
     "aasist": ["channels=[4,4,4]", "crop_s=0.1"],
     "aasist_l": ["channels=[4,4,4]", "crop_s=0.1"],
     "air": ["channels=[4,4]", "crop_s=0.3"],
+    "envelope": ["channels=2"],
     "fastaudio": ["channels=16"],
     "rawnet2": RAWNET,
     "btse": RAWNET,

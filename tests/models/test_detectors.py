@@ -11,6 +11,7 @@ from tests.models import checks
 SMALL = {
     "aasist": {"architecture": "aasist", "crop_s": 0.25, "channels": [8, 8, 12, 12]},
     "air": {"architecture": "air", "crop_s": 0.25, "channels": [8, 8, 16, 16]},
+    "envelope": {"architecture": "envelope", "channels": 4},
 }
 either_precision = pytest.mark.parametrize("bfloat16", [False, True], ids=["float32", "bfloat16"])
 

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from cidet.data.augment.fastaudio import FastAudioAugmentation
+from cidet.data.augment.forgery import Forgery
 from cidet.data.augment.rawboost import RawBoost
 from cidet.extensions import user_class
 from cidet.settings import construct, label
 
-# From a batch of clips to one or more versions of it, laid end to end.
-Augmentation = Callable[[list[np.ndarray], np.random.Generator], list[np.ndarray]]
+# From a batch of clips to one or more versions of it, laid end to end. Only `Forgery` is given
+# the labels, and changes them.
+Augmentation = Callable[[list[np.ndarray], np.random.Generator], list[np.ndarray]] | Forgery
 
 
 class Unchanged:
@@ -19,7 +21,12 @@ class Unchanged:
         return clips
 
 
-_AUGMENTATIONS = {"none": Unchanged, "rawboost": RawBoost, "fastaudio": FastAudioAugmentation}
+_AUGMENTATIONS = {
+    "none": Unchanged,
+    "rawboost": RawBoost,
+    "fastaudio": FastAudioAugmentation,
+    "forgery": Forgery,
+}
 
 
 def build_augmentation(settings: Mapping[str, Any]) -> Augmentation:
