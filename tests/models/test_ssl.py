@@ -11,7 +11,7 @@ import torch
 import yaml
 from hypothesis import given
 from torch.nn import functional as F
-from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
+from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor, WhisperFeatureExtractor
 
 from cidet.errors import InputError
 from cidet.models import build_detector
@@ -39,15 +39,24 @@ KINDS = {
     "hubert": ("hubert", {"feat_proj_layer_norm": False, "conv_pos_batch_norm": True}),
     "wavlm": ("wavlm", {"num_buckets": 8, "max_bucket_distance": 5}),
 }
+WHISPER = {
+    **{"d_model": 16, "num_mel_bins": 20, "vocab_size": 8, "pad_token_id": 1},
+    **{f"{end}coder_{key}": 2 for end in ("en", "de") for key in ("layers", "attention_heads")},
+    **{"encoder_ffn_dim": 16, "decoder_ffn_dim": 8, "dropout": 0.5, "init_std": 0.3},
+}
 either_precision = pytest.mark.parametrize("bfloat16", [False, True], ids=["float32", "bfloat16"])
 
 
 def save_model(folder, kind="base", **extractor):
     torch.manual_seed(0)
-    model_type, options = KINDS[kind]
-    model = AutoModel.from_config(AutoConfig.for_model(model_type, **TINY, **options))
+    if kind == "whisper":
+        config, extractor = AutoConfig.for_model(kind, **WHISPER), WhisperFeatureExtractor(20)
+    else:
+        config = AutoConfig.for_model(KINDS[kind][0], **TINY, **KINDS[kind][1])
+        extractor = Wav2Vec2FeatureExtractor(**extractor)
+    model = AutoModel.from_config(config)
     model.save_pretrained(folder)
-    Wav2Vec2FeatureExtractor(**extractor).save_pretrained(folder)
+    extractor.save_pretrained(folder)
     return model.eval()
 
 
@@ -105,6 +114,28 @@ def test_features_are_those_of_transformers_own_pipeline(tmp_path, kind, normali
     inputs = extractor(list(crops.numpy()), sampling_rate=16000, return_tensors="pt")
     features = fitted(tmp_path).train().front_end(crops)
     torch.testing.assert_close(features, model(**inputs).last_hidden_state, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@torch.no_grad()
+def test_whispers_features_are_those_of_transformers_with_fewer_positions(tmp_path, layers):
+    encoder = save_model(tmp_path, "whisper").encoder
+    encoder.layers = encoder.layers[:layers]
+    encoder.config.max_source_positions = encoder.embed_positions.num_embeddings = 50
+    crops = torch.tensor([[0.1], [1e-3]]) * torch.randn(2, 16000) * torch.logspace(-5, 0, 16000)
+    extractor = WhisperFeatureExtractor(20, chunk_length=1)
+    inputs = extractor(list(crops.numpy()), sampling_rate=16000, return_tensors="pt")
+    features = fitted(tmp_path, layers=layers).train().front_end(crops)
+    torch.testing.assert_close(features, encoder(**inputs).last_hidden_state, rtol=0, atol=1e-3)
+
+
+@either_precision
+@pytest.mark.parametrize("level", [0.0, 0.1])
+def test_gradients_pass_through_whisper_and_its_decoder_is_dropped(tmp_path, level, bfloat16):
+    save_model(tmp_path, "whisper")
+    detector = fitted(tmp_path)
+    checks.assert_tiny_clips_give_finite_gradients(detector, level, bfloat16)
+    assert not [name for name in detector.state_dict() if "decoder" in name]
 
 
 @torch.no_grad()
@@ -202,7 +233,7 @@ def test_loss_is_weighted_towards_bona_fide(trained):
     assert loss == pytest.approx(np.average(losses, weights=np.where(is_bonafide, 1, 9)), rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "whisper"])
 def test_a_checkpoint_needs_no_model_files(tmp_path, kind):
     source = tmp_path / "model"
     save_model(source, kind)

@@ -11,6 +11,7 @@ from torchaudio.compliance import kaldi
 from torchaudio.functional import resample
 
 from cidet.models.parts.hub import VARIANCE_FLOOR, transformers
+from cidet.models.parts.whisper_mels import whisper_mels
 from cidet.settings import check_choice, check_number
 
 _KIND = "feature_extractor_type"
@@ -65,13 +66,9 @@ def _waveform(extractor: Any, clip: Tensor) -> Tensor:
     return F.layer_norm(clip, clip.shape, eps=VARIANCE_FLOOR) if extractor.do_normalize else clip
 
 
-def _whisper_mels(extractor: Any, clip: Tensor) -> Tensor:
-    clip = F.pad(clip, (0, extractor.n_samples - len(clip)), value=extractor.padding_value)
-    window = torch.hann_window(extractor.n_fft).to(clip)
-    spectra = clip.stft(extractor.n_fft, extractor.hop_length, window=window, return_complex=True)
-    power = torch.view_as_real(spectra[:, :-1]).square().sum(-1)
-    levels = (torch.from_numpy(extractor.mel_filters).to(clip).T @ power).clamp(min=1e-10).log10()
-    return (levels.maximum(levels.max() - 8) + 4) / 4
+def _padded_whisper_mels(extractor: Any, clip: Tensor) -> Tensor:
+    padding = 0, extractor.n_samples - len(clip)
+    return whisper_mels(extractor, F.pad(clip, padding, value=extractor.padding_value))
 
 
 def _kaldi_mels(extractor: Any, clip: Tensor) -> Tensor:
@@ -87,6 +84,6 @@ def _kaldi_mels(extractor: Any, clip: Tensor) -> Tensor:
 
 _TWINS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "Wav2Vec2FeatureExtractor": _waveform,
-    "WhisperFeatureExtractor": _whisper_mels,
+    "WhisperFeatureExtractor": _padded_whisper_mels,
     "ASTFeatureExtractor": _kaldi_mels,
 }

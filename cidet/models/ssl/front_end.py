@@ -1,4 +1,4 @@
-"""A self-supervised speech model from Hugging Face, and a description that rebuilds it offline."""
+"""A pretrained speech encoder from Hugging Face, and a description that rebuilds it offline."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -10,10 +10,12 @@ from torch.nn import functional as F
 from cidet.errors import InputError
 from cidet.models.parts.frozen import frozen_features, is_frozen
 from cidet.models.parts.hub import VARIANCE_FLOOR, hub_options, loading, pretrained, transformers
+from cidet.models.parts.whisper_mels import whisper_mels
 from cidet.settings import check_choice, check_number
+from cidet.transforms.precision import full_precision
 
-MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
-MAX_LAYERS = 100
+MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "whisper")
+MAX_LAYERS, _MAX_MELS = 100, 256
 
 # All that is read of a config. Other keys can name code, or attention kernels to download and run.
 _ARCHITECTURE_KEYS = (
@@ -39,6 +41,11 @@ _ARCHITECTURE_KEYS = (
     "do_stable_layer_norm",
     "layer_norm_eps",
 )
+_WHISPER_KEYS = (
+    *("model_type", "num_mel_bins", "max_source_positions", "d_model", "activation_function"),
+    *("encoder_layers", "encoder_attention_heads", "encoder_ffn_dim"),
+    *("vocab_size", "pad_token_id", "max_target_positions"),  # The decoder's tables are loaded too.
+)
 
 
 class SSLFrontEnd(nn.Module):
@@ -46,7 +53,10 @@ class SSLFrontEnd(nn.Module):
 
     def __init__(self, model: Any, normalise: bool) -> None:
         super().__init__()
-        self.model, self.normalise = model, normalise
+        self.model, self.normalise, self._mel_extractor = model, normalise, None
+        if model.config.model_type == "whisper":
+            self.model = model.encoder
+            self._mel_extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
         self.width: int = model.config.hidden_size
 
     @classmethod
@@ -63,12 +73,13 @@ class SSLFrontEnd(nn.Module):
             if extractor.sampling_rate != sample_rate:
                 raise InputError(f"It takes {extractor.sampling_rate} Hz, not {sample_rate} Hz.")
             if layers is not None:
-                check_number("layers", layers, 1, config.num_hidden_layers, whole=True)
-                config.num_hidden_layers = layers
+                depth = _depth_key(config.model_type)
+                check_number("layers", layers, 1, getattr(config, depth), whole=True)
+                setattr(config, depth, layers)
             model, outcome = pretrained(transformers.AutoModel, source, config, **options)
             if missing := outcome["missing_keys"]:  # transformers would fill them at random
                 raise InputError(f"Its weights lack {min(missing)}.")
-            return cls(model, bool(extractor.do_normalize))
+            return cls(model, bool(getattr(extractor, "do_normalize", False)))
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> Self:
@@ -77,7 +88,7 @@ class SSLFrontEnd(nn.Module):
             config = _plain_config(description["config"])
             with torch.device("meta"):
                 model = transformers.AutoModel.from_config(config, trust_remote_code=False)
-            return cls(model.to_empty(device="cpu"), bool(description["normalise"]))
+            return cls(model, bool(description["normalise"])).to_empty(device="cpu")
 
     def description(self) -> dict[str, Any]:
         return {"config": _architecture(self.model.config.to_dict()), "normalise": self.normalise}
@@ -92,16 +103,36 @@ class SSLFrontEnd(nn.Module):
 
     def _last_layer(self, crops: Tensor) -> Tensor:
         # Always as in evaluation: no dropout or LayerDrop, nor SpecAugment, which draws from NumPy.
-        return self.model.eval()(crops).last_hidden_state
+        model = self.model.eval()
+        if self._mel_extractor is None:
+            return model(crops).last_hidden_state
+        # Whisper's own `forward` insists on 30 s, nearly all of which would be padding.
+        with full_precision(crops.device):
+            mels = whisper_mels(self._mel_extractor, crops)
+        features = F.gelu(model.conv2(F.gelu(model.conv1(mels)))).mT
+        features = features + model.embed_positions.weight[: features.shape[1]]
+        for layer in model.layers:
+            features = layer(features, None)
+            features = features[0] if isinstance(features, tuple) else features  # transformers 5.0
+        return model.layer_norm(features)
 
 
 def _architecture(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: config[key] for key in _ARCHITECTURE_KEYS if key in config}
+    keys = _WHISPER_KEYS if config["model_type"] == "whisper" else _ARCHITECTURE_KEYS
+    return {key: config[key] for key in keys if key in config}
+
+
+def _depth_key(model_type: str) -> str:
+    return "encoder_layers" if model_type == "whisper" else "num_hidden_layers"
 
 
 def _plain_config(config: Mapping[str, Any]) -> Any:
     check_choice("Its model_type", config.get("model_type"), MODEL_TYPES)
-    check_number("Its num_hidden_layers", config["num_hidden_layers"], 1, MAX_LAYERS, whole=True)
+    depth = _depth_key(config["model_type"])
+    check_number(f"Its {depth}", config[depth], 1, MAX_LAYERS, whole=True)
+    if config["model_type"] == "whisper":
+        check_number("Its num_mel_bins", config["num_mel_bins"], 1, _MAX_MELS, whole=True)
+        return transformers.AutoConfig.for_model(**_architecture(config), decoder_layers=0)
     check_number("Its number of convolutions", len(config["conv_dim"]), 1, MAX_LAYERS)
     # With no masking there is no mask embedding, which some published weights lack.
     return transformers.AutoConfig.for_model(**_architecture(config), mask_time_prob=0.0)
