@@ -6,5 +6,5 @@ defaults:
 
 trainer:
   max_epochs: 1 # so dev chooses no weights
-  clips_per_epoch: 64000
+  clips_per_epoch: 96000
   bonafide_share: 0.75 # half of which are then forged

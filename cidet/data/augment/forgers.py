@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cidet.data.augment.filters import COLOUR_POINTS, RATE_HZ, recoloured
+from cidet.data.augment.filters import RATE_HZ
 
 # Products are einsums, because BLAS's threads would spin on beside PyTorch's.
 _HOP, _FFT = RATE_HZ // 100, 512
@@ -17,10 +17,9 @@ _BAND_COUNT = 20
 _MEL_LIKE = np.log1p(np.fft.rfftfreq(_FFT, 1 / RATE_HZ) / 500)
 _BAND_NUMBERS = _MEL_LIKE / _MEL_LIKE[-1] * (_BAND_COUNT + 1) - 1
 _BANDS = (1 - abs(_BAND_NUMBERS - np.arange(_BAND_COUNT)[:, None])).clip(0).astype(np.float32)
-_SHORTEST_UNIT_HOPS, _MEAN_UNIT_HOPS, _SHORTEST_JUMP_HOPS = 5, (8, 22), 8
-_JOIN_CANDIDATES = 1, 3, 10
-_UNIT_SPEED_SD, _UNIT_COLOUR_DB = 0.03, 2
-_FADE = np.linspace(0, 1, round(0.006 * RATE_HZ), dtype=np.float32)
+_SHORTEST_UNIT_HOPS, _MEAN_UNIT_HOPS, _SHORTEST_JUMP_HOPS = 5, (6, 14), 8
+_JOIN_CANDIDATES = 3, 10, 30
+_FADE = np.linspace(0, 1, _HOP, dtype=np.float32)
 
 _QUEFRENCIES = 24
 _CONVERTED_RANGE_DB, _DONATED_RANGE_DB = (20, 50), 35  # below the loudest frame
@@ -28,10 +27,7 @@ _CODEBOOK_SIZE, _SOFTNESS = (32, 256), (0.02, 0.3)
 
 
 def spliced(clip: np.ndarray, samples: int, rng: np.random.Generator) -> np.ndarray:
-    """Unit selection: short pieces of the clip, each starting much as the one before ended.
-
-    Each piece gets a speed and colour of its own, as if it came from another recording.
-    """
+    """Unit selection: short pieces of the clip, each starting much as the one before ended."""
     power = np.einsum("tf,bf->tb", abs(_spectra(clip)) ** 2, _BANDS)
     bands = np.log(power + 1e-3 * abs(clip).max() ** 2)
     last_stop = len(clip) // _HOP - 1
@@ -41,12 +37,11 @@ def spliced(clip: np.ndarray, samples: int, rng: np.random.Generator) -> np.ndar
     start, joined = rng.integers(len(starts)), clip[:0]
     while len(joined) < samples:
         stop = min(start + _SHORTEST_UNIT_HOPS + int(rng.exponential(mean_extra)), last_stop)
-        gains_db = rng.normal(0, _UNIT_COLOUR_DB) + rng.normal(0, _UNIT_COLOUR_DB, COLOUR_POINTS)
         unit = clip[max(0, start - 1) * _HOP : stop * _HOP]  # with a hop to overlap
-        joined = _joined(joined, recoloured(unit, gains_db, rng.lognormal(0, _UNIT_SPEED_SD)))
+        joined = _joined(joined, unit)
         costs = np.square(starts - bands[stop]).sum(axis=1)
         costs[max(0, stop - _SHORTEST_JUMP_HOPS) : stop + _SHORTEST_JUMP_HOPS] = np.inf
-        start = np.argsort(costs)[rng.integers(candidates)]
+        start = rng.choice(np.argsort(costs)[:candidates])
     return joined[:samples]
 
 
