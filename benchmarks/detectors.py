@@ -45,6 +45,11 @@ def rows(bench: Bench) -> Iterator[Row]:
         single = replace(batch, batch=1, shortest_s=None)
         for work in bench.size([batch, single], [batch]):
             yield from beside_original(bench, subject, work, ("scoring", work, scoring))
+    own = Work("envelope", True, bench.size(32, 2), 4, bfloat16=has_bfloat16)  # It has no original.
+    scoring_own = replace(own, training=False, bfloat16=False)
+    for label, work in {"training": own, "scoring": scoring_own}.items():
+        result = bench.call(cidet_step, work).per(work.batch)
+        yield Row(f"Envelope {label}, {work.size}", result, rate_of="clips")
 
 
 def beside_original(

@@ -35,7 +35,8 @@ def agreement(bench: Bench, device: str) -> Iterator[Check]:
     """
     seconds = bench.size(4, 0.5)
     parts = dict.fromkeys(["gmt", "hires120", "ace", "cis", "mvc"], checks.simulator_agreement)
-    for name, check in (parts | dict.fromkeys(SUBJECTS, checks.detector_agreement)).items():
+    detectors = dict.fromkeys([*SUBJECTS, "envelope"], checks.detector_agreement)
+    for name, check in (parts | detectors).items():
         result = bench.measure(check, name, seconds, device)
         for kind, most in _MOST_RELATIVE_ERROR.items():
             yield Check(f"{name}, {kind}", result, _value(result, kind), most=most)

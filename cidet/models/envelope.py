@@ -101,7 +101,7 @@ class EnvelopeEnsemble(GradientDetector):
     """Hears the whole clip. Its score is the networks' mean log odds of real speech.
 
     Each network learns alone, and tells the corpus's fakes from each kind of forgery. With one
-    class for all of them, the traces of smooth and of jumpy fakes would cancel.
+    class for all fakes, it would catch fewer of the corpus's.
     """
 
     def __init__(

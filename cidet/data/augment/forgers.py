@@ -34,7 +34,7 @@ def spliced(clip: np.ndarray, samples: int, rng: np.random.Generator) -> np.ndar
     starts = bands[: last_stop - _SHORTEST_UNIT_HOPS - 2]
     mean_extra = rng.uniform(*_MEAN_UNIT_HOPS) - _SHORTEST_UNIT_HOPS
     candidates = rng.choice(_JOIN_CANDIDATES)
-    start, joined = rng.integers(len(starts)), clip[:0]
+    start, joined = int(rng.integers(len(starts))), clip[:0]
     while len(joined) < samples:
         stop = min(start + _SHORTEST_UNIT_HOPS + int(rng.exponential(mean_extra)), last_stop)
         unit = clip[max(0, start - 1) * _HOP : stop * _HOP]  # with a hop to overlap
