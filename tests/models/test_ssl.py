@@ -11,10 +11,17 @@ import torch
 import yaml
 from hypothesis import given
 from torch.nn import functional as F
-from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor, WhisperFeatureExtractor
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    Wav2Vec2FeatureExtractor,
+    WhisperFeatureExtractor,
+    WhisperForConditionalGeneration,
+)
 
 from cidet.errors import InputError
 from cidet.models import build_detector
+from cidet.models.parts.weight_files import no_larger_than
 from cidet.models.ssl import NodeEncoder
 from tests.models import checks
 
@@ -40,7 +47,7 @@ KINDS = {
     "wavlm": ("wavlm", {"num_buckets": 8, "max_bucket_distance": 5}),
 }
 WHISPER = {
-    **{"d_model": 16, "num_mel_bins": 20, "vocab_size": 8, "pad_token_id": 1},
+    **{"d_model": 16, "num_mel_bins": 20, "vocab_size": 50_000, "pad_token_id": 1},
     **{f"{end}coder_{key}": 2 for end in ("en", "de") for key in ("layers", "attention_heads")},
     **{"encoder_ffn_dim": 16, "decoder_ffn_dim": 8, "dropout": 0.5, "init_std": 0.3},
 }
@@ -55,7 +62,11 @@ def save_model(folder, kind="base", **extractor):
         config = AutoConfig.for_model(KINDS[kind][0], **TINY, **KINDS[kind][1])
         extractor = Wav2Vec2FeatureExtractor(**extractor)
     model = AutoModel.from_config(config)
-    model.save_pretrained(folder)
+    saved = model
+    if kind == "whisper":  # The published ones have a head, and so another prefix.
+        saved = WhisperForConditionalGeneration(config)
+        model = saved.model
+    saved.save_pretrained(folder)
     extractor.save_pretrained(folder)
     return model.eval()
 
@@ -241,7 +252,9 @@ def test_a_checkpoint_needs_no_model_files(tmp_path, kind):
     torch.save(detector.state_dict(), tmp_path / "state.pt")
     shutil.rmtree(source)
     restored = unfitted(source, layers=1).eval()
-    restored.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
+    state = torch.load(tmp_path / "state.pt", weights_only=True)
+    with no_larger_than(state):  # as a checkpoint is loaded
+        restored.load_state_dict(state)
     waveform, lengths, _ = tones_and_noise()
     assert torch.equal(restored(waveform, lengths), detector(waveform, lengths))
 

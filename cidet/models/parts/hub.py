@@ -30,7 +30,7 @@ def hub_options(source: str) -> dict[str, Any]:
 
 
 def pretrained(kind: Any, source: str, config: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
-    """A network of an Auto class, in float32, and transformers' account of its weights."""
+    """A network of the class `kind`, in float32, and transformers' account of its weights."""
     options |= {"dtype": torch.float32, "weights_only": True, "output_loading_info": True}
     return kind.from_pretrained(source, config=config, **options)
 

@@ -1,5 +1,6 @@
 """A pretrained speech encoder from Hugging Face, and a description that rebuilds it offline."""
 
+import importlib
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -44,8 +45,8 @@ _ARCHITECTURE_KEYS = (
 _WHISPER_KEYS = (
     *("model_type", "num_mel_bins", "max_source_positions", "d_model", "activation_function"),
     *("encoder_layers", "encoder_attention_heads", "encoder_ffn_dim"),
-    *("vocab_size", "pad_token_id", "max_target_positions"),  # The decoder's tables are loaded too.
 )
+_WHISPER_ENCODER_NAMES = {r"^(?:model\.)?encoder\.": ""}  # within the whole model's file
 
 
 class SSLFrontEnd(nn.Module):
@@ -55,7 +56,6 @@ class SSLFrontEnd(nn.Module):
         super().__init__()
         self.model, self.normalise, self._mel_extractor = model, normalise, None
         if model.config.model_type == "whisper":
-            self.model = model.encoder
             self._mel_extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
         self.width: int = model.config.hidden_size
 
@@ -76,7 +76,10 @@ class SSLFrontEnd(nn.Module):
                 depth = _depth_key(config.model_type)
                 check_number("layers", layers, 1, getattr(config, depth), whole=True)
                 setattr(config, depth, layers)
-            model, outcome = pretrained(transformers.AutoModel, source, config, **options)
+            kind = transformers.AutoModel
+            if config.model_type == "whisper":
+                kind, options["key_mapping"] = _whisper_encoder(), _WHISPER_ENCODER_NAMES
+            model, outcome = pretrained(kind, source, config, **options)
             if missing := outcome["missing_keys"]:  # transformers would fill them at random
                 raise InputError(f"Its weights lack {min(missing)}.")
             return cls(model, bool(getattr(extractor, "do_normalize", False)))
@@ -87,7 +90,10 @@ class SSLFrontEnd(nn.Module):
         with loading("The checkpoint does not describe a usable front end."):
             config = _plain_config(description["config"])
             with torch.device("meta"):
-                model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+                if config.model_type == "whisper":
+                    model = _whisper_encoder()._from_config(config)
+                else:
+                    model = transformers.AutoModel.from_config(config, trust_remote_code=False)
             return cls(model, bool(description["normalise"])).to_empty(device="cpu")
 
     def description(self) -> dict[str, Any]:
@@ -122,6 +128,11 @@ def _architecture(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: config[key] for key in keys if key in config}
 
 
+def _whisper_encoder() -> Any:
+    """No Auto class gives it without the decoder."""
+    return importlib.import_module("transformers.models.whisper.modeling_whisper").WhisperEncoder
+
+
 def _depth_key(model_type: str) -> str:
     return "encoder_layers" if model_type == "whisper" else "num_hidden_layers"
 
@@ -132,7 +143,7 @@ def _plain_config(config: Mapping[str, Any]) -> Any:
     check_number(f"Its {depth}", config[depth], 1, MAX_LAYERS, whole=True)
     if config["model_type"] == "whisper":
         check_number("Its num_mel_bins", config["num_mel_bins"], 1, _MAX_MELS, whole=True)
-        return transformers.AutoConfig.for_model(**_architecture(config), decoder_layers=0)
+        return transformers.AutoConfig.for_model(**_architecture(config))
     check_number("Its number of convolutions", len(config["conv_dim"]), 1, MAX_LAYERS)
     # With no masking there is no mask embedding, which some published weights lack.
     return transformers.AutoConfig.for_model(**_architecture(config), mask_time_prob=0.0)
