@@ -49,6 +49,7 @@ class Detector(Configured, nn.Module, ABC):
 
     sample_rate: int = 16000
     window_samples: int | None = None  # longer recordings are scored by windows; None for whole
+    fills_window: bool = True  # a shorter clip may cost as much as a whole window
     is_differentiable: bool = False  # gradients reach the waveform through all that the score uses
     wants_host_lengths: bool = False  # it reads their values, which would stall a GPU
     is_pretrained: bool = False  # it can score without training, after `load_pretrained`

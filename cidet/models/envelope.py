@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from cidet.data.augment.forgery import FORGERIES, UNFORGED
 from cidet.models.detector import Clips, GradientDetector
-from cidet.models.parts.crops import clip_lengths
+from cidet.models.parts.crops import LONGEST_CROP_S, clip_lengths
 from cidet.settings import NonNegative, checked_under
 from cidet.transforms.implant.cochlea import TONE_HZ
 from cidet.transforms.precision import at_least_float32, full_precision
@@ -103,6 +103,9 @@ class EnvelopeEnsemble(GradientDetector):
     Each network learns alone, and tells the corpus's fakes from each kind of forgery. With one
     class for all fakes, it would catch fewer of the corpus's.
     """
+
+    window_samples = LONGEST_CROP_S * GradientDetector.sample_rate  # bounds a recording's memory
+    fills_window = False
 
     def __init__(
         self,

@@ -122,7 +122,8 @@ class Probe:
             self.plane, self._simulator = Plane(self._heard(original.clip[None])[0], *framing), None
             self.plane.sounding &= original.sounding  # a simulator may fill a file's own padding
         # Memory follows the detector's window, unless the simulator has a far longer clip.
-        width = max(detector.window_samples or len(clip), len(clip) // 2)
+        window = detector.window_samples if detector.fills_window else None
+        width = max(window or len(clip), len(clip) // 2)
         self.batch_size = max(1, _BATCH_SAMPLES[clip.device.type] // width)
 
     def __call__(self, presence: Tensor) -> Tensor:

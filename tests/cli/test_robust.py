@@ -1,8 +1,11 @@
 """`experiment=robust` and its ingredients, as users run them."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from cidet.data.audio import write_audio
 from cidet.models import GradientDetector
 from cidet.models.envelope import EnvelopeEnsemble
 from cidet.training.module import TrainingModule
@@ -77,3 +80,13 @@ def test_an_interrupted_run_ends_with_the_same_scores(robust, tmp_path, monkeypa
 )
 def test_bad_settings_are_named(robust, setting, message):
     robust(setting).refused(message)
+
+
+def test_a_long_recording_without_a_pause_is_scored_in_parts(cidet, robust, tmp_path):
+    robust("output_dir=run").succeeded()
+    noise = np.random.default_rng(0).normal(0, 0.05, 70 * 16000)
+    write_audio(tmp_path / "long.wav", noise, 16000)
+    cidet("score", "checkpoint=run/best.ckpt", "audio=long.wav", "output_dir=out").succeeded()
+    windows = pd.read_csv("out/windows.csv")
+    durations_s = windows["stop_s"] - windows["start_s"]
+    assert durations_s.max() <= 30 and durations_s.sum() == pytest.approx(70, abs=0.1)
