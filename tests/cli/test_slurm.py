@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -65,6 +66,7 @@ def test_a_two_rank_job_is_requeued_and_ends_with_the_same_scores(
     ask(slurm, "scancel", "--signal=USR2", job)  # what Slurm sends before a time-out or pre-emption
     wait_for(lambda: ask(slurm, "squeue", "-h", "-o", "%t") == "PD", 120)
     assert not (tmp_path / "run/metrics.json").exists()
+    time.sleep(2)  # Slurm can lose a job that restarts within a second of its requeueing
     ask(slurm, "scontrol", "update", f"JobId={job}", "StartTime=now")
     status, output = outcome_of(process)
     assert status == 0, output
