@@ -101,7 +101,7 @@ def test_any_batch_keeps_its_clips_and_only_real_ones_are_forged(kinds, level, s
 def test_the_shares_are_kept_and_length_and_level_give_no_forgery_away():
     clips = [vowel(100 + n, 500 + 20 * n)[:9000] for n in range(30)]
     forgery, rng = Forgery(spliced_share=0.2, refiltered_share=0.3), np.random.default_rng(0)
-    batches = [forgery(clips, [True] * 30, rng) for _ in range(20)]
+    batches = [forgery(clips, [True] * 30, rng) for _ in range(80)]
     kinds = np.concatenate([forgeries for _, forgeries in batches])
     excerpts = [excerpt for each, _ in batches for excerpt in each]
     lengths, peaks = np.array([(len(each), abs(each).max()) for each in excerpts]).T
