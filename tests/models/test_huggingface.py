@@ -134,7 +134,7 @@ def test_gradients_reach_the_waveform(folder_of, kind):
 @torch.no_grad()
 def test_a_twin_that_disagrees_gives_way_to_the_models_own_extractor(folder_of, monkeypatch):
     folder, (_, waveform, lengths) = folder_of("whisper"), batch()
-    expected, twin = loaded(folder)(waveform, lengths), preprocessing._whisper_mels
+    expected, twin = loaded(folder)(waveform, lengths), preprocessing._padded_whisper_mels
     monkeypatch.setitem(preprocessing._TWINS, "WhisperFeatureExtractor", lambda *a: twin(*a) + 0.01)
     detector = loaded(folder)
     assert (
